@@ -1,0 +1,1 @@
+"""The papers' tables, measured again. Private: `graphuq reproduce` is its interface."""
