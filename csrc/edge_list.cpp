@@ -25,32 +25,46 @@ void for_each_draw(const int32_t* source, const int32_t* target, int64_t begin, 
   }
 }
 
-}  // namespace
-
 // A counting sort. Each part of the list counts and then places its own edges, after those of the
 // parts before it, so the order is stable however many parts there are.
-int graphuq_group_edges(GraphuqCall call, const int32_t* rows, int64_t edges, int64_t num_rows,
-                        int64_t* offsets, int64_t* order) {
-  return launch(call, [&](auto) {
-    // A part's counters should not outweigh its edges.
-    const int64_t parts = std::clamp<int64_t>(edges / (2 * num_rows + 65536), 1, call.threads);
-    const Scratch<int64_t> next(parts, num_rows);
-    const auto start = [&](int64_t part) { return std::min(edges, part * ceil_div(edges, parts)); };
+template <class Value>
+void group(int threads, const int32_t* rows, const Value* values, int64_t edges, int64_t num_rows,
+           int64_t* offsets, Value* grouped) {
+  constexpr int64_t kAhead = 32;  // in edges: first for a row's counter, then for the place that it names
+  // A part's counters should not outweigh its edges.
+  const int64_t parts = std::clamp<int64_t>(edges / (2 * num_rows + 65536), 1, threads);
+  const Scratch<int64_t> next(parts, num_rows);
+  const auto start = [&](int64_t part) { return std::min(edges, part * ceil_div(edges, parts)); };
 
-    for_each_task(parts, call.threads, [&](int64_t part, int) {
-      int64_t* counts = next[part];
-      std::fill_n(counts, num_rows, 0);
-      for (int64_t edge = start(part), end = start(part + 1); edge < end; ++edge) ++counts[rows[edge]];
-    });
-    int64_t placed = offsets[0] = 0;
-    for (int64_t row = 0; row < num_rows; offsets[++row] = placed) {
-      for (int64_t part = 0; part < parts; ++part) placed += std::exchange(next[part][row], placed);
+  for_each_task(parts, threads, [&](int64_t part, int) {
+    int64_t* counts = fresh(next[part], num_rows);
+    std::fill_n(counts, num_rows, 0);
+    for (int64_t edge = start(part), end = start(part + 1); edge < end; ++edge) ++counts[rows[edge]];
+  });
+  int64_t placed = offsets[0] = 0;
+  for (int64_t row = 0; row < num_rows; offsets[++row] = placed) {
+    for (int64_t part = 0; part < parts; ++part) placed += std::exchange(next[part][row], placed);
+  }
+  for_each_task(parts, threads, [&](int64_t part, int) {
+    int64_t* places = next[part];
+    for (int64_t edge = start(part), end = start(part + 1); edge < end; ++edge) {
+      if (edge + 2 * kAhead < end) {
+        __builtin_prefetch(places + rows[edge + 2 * kAhead]);
+        __builtin_prefetch(grouped + places[rows[edge + kAhead]]);
+      }
+      grouped[places[rows[edge]]++] = values[edge];
     }
-    for_each_task(parts, call.threads, [&](int64_t part, int) {
-      int64_t* places = next[part];
-      for (int64_t edge = start(part), end = start(part + 1); edge < end; ++edge)
-        order[places[rows[edge]]++] = edge;
-    });
+  });
+}
+
+}  // namespace
+
+int graphuq_group_edges(GraphuqCall call, const int32_t* rows, const void* values, int64_t edges,
+                        int64_t num_rows, int64_t* offsets, void* grouped) {
+  return launch(call, [&](auto zero) {
+    using Value = std::conditional_t<sizeof zero == 8, int64_t, int32_t>;
+    group(call.threads, rows, static_cast<const Value*>(values), edges, num_rows, offsets,
+          fresh(static_cast<Value*>(grouped), edges));
   });
 }
 

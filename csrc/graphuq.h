@@ -57,8 +57,9 @@ struct GraphuqLoss {
 // 0, 1 or 2: the widest of baseline, AVX2 and AVX-512 that this processor and its system can run.
 GRAPHUQ_API int graphuq_widest_instruction_set();
 
-GRAPHUQ_API int graphuq_group_edges(GraphuqCall, const int32_t* rows, int64_t edges, int64_t num_rows,
-                                    int64_t* offsets, int64_t* order);
+// Its values are int32, or int64 where `wide`.
+GRAPHUQ_API int graphuq_group_edges(GraphuqCall, const int32_t* rows, const void* values, int64_t edges,
+                                    int64_t num_rows, int64_t* offsets, void* grouped);
 GRAPHUQ_API int graphuq_edge_mask(GraphuqCall, const int32_t* source, const int32_t* target, int64_t edges,
                                   const GraphuqMask*, uint8_t* kept);
 GRAPHUQ_API int graphuq_draw_sum(GraphuqCall, const int32_t* source, const int32_t* target, int64_t edges,

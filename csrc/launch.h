@@ -2,6 +2,7 @@
 #pragma once
 
 #include <omp.h>
+#include <sys/mman.h>
 
 #include <algorithm>
 #include <memory>
@@ -38,6 +39,19 @@ struct Array {
 
   const T* at(int64_t row, int64_t sample) const { return data + row * row_stride + sample * sample_stride; }
 };
+
+// Asks for huge pages under a large array that is about to be written. Faulting in small ones takes about
+// as long as a kernel's arithmetic, and a later gather from them misses the TLB at every edge.
+template <class T>
+T* fresh(T* data, int64_t count) {
+#if defined(MADV_HUGEPAGE)
+  constexpr uintptr_t kHugePage = 2 << 20;
+  const uintptr_t begin = round_up(uintptr_t(data), kHugePage),
+                  end = uintptr_t(data + count) / kHugePage * kHugePage;
+  if (end > begin + kHugePage) madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);
+#endif
+  return data;
+}
 
 // Uninitialised slots, each on cache lines of its own. Pages that are never written cost nothing.
 template <class T>

@@ -31,6 +31,7 @@ class Pieces {
  public:
   Pieces(const GraphuqCsr& csr, int threads) : offsets_(csr.offsets), rows_(csr.rows), threads_(threads) {}
 
+  int64_t rows() const { return rows_; }
   int64_t slots() const { return ceil_div(offsets_[rows_], kPieceEdges); }
 
   // Calls body(batch, thread) until every piece has been in one. Empty rows are pieces too.
@@ -115,7 +116,7 @@ template <class T>
 class RowSums {
  public:
   RowSums(const Pieces& pieces, T* rows, int64_t width)
-      : rows_(rows), tails_(pieces.slots(), width), width_(width) {}
+      : rows_(fresh(rows, pieces.rows() * width)), tails_(pieces.slots(), width), width_(width) {}
 
   T* of(const Piece& piece) const { return piece.cut ? tails_[piece.cut] : rows_ + piece.row * width_; }
 

@@ -1,13 +1,8 @@
-"""A checked edge list and the forms derived from it, each built once and only when asked for.
-
-Everything here has static shapes, so `torch.compile` can trace a graph's first use as well.
-"""
+"""A pattern with weights, and the looped and normalised forms derived from it when first asked for."""
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -15,89 +10,7 @@ from torch import Tensor
 from graphuq_kernels.spec import Csr
 
 from .checks import check_values
-from .dispatch import kernels_for, operator
-
-_Form = TypeVar("_Form")
-
-
-@operator(
-    "group_edges(Tensor rows, SymInt num_rows) -> (Tensor, Tensor)",
-    fake=lambda rows, num_rows: (
-        rows.new_empty(num_rows + 1, dtype=torch.int64),
-        torch.empty_like(rows, dtype=torch.int64),
-    ),
-)
-def _group_edges(rows: Tensor, num_rows: int) -> tuple[Tensor, Tensor]:
-    return kernels_for(rows).group_edges(rows.contiguous(), num_rows)
-
-
-def lasting() -> contextlib.AbstractContextManager[Any]:
-    """Tensors that we keep must not be inference tensors, which a later backward pass could not save."""
-    if not torch.compiler.is_compiling() and torch.is_inference_mode_enabled():
-        return torch.inference_mode(False)
-    return contextlib.nullcontext()
-
-
-class Cached:
-    def __init__(self) -> None:
-        self._forms: dict[Hashable, Any] = {}
-
-    def cached(self, key: Hashable, build: Callable[[], _Form]) -> _Form:
-        if key in self._forms:
-            return self._forms[key]
-        if torch.compiler.is_compiling() and not torch.is_grad_enabled():
-            key = ("not for training", key)  # compiled code cannot leave inference mode, nor ask about it
-        if key not in self._forms:
-            with lasting():
-                self._forms[key] = build()
-        return self._forms[key]
-
-
-class Pattern(Cached):
-    """Where the edges are: int32 `source` and `target` in the caller's order. It may be rectangular."""
-
-    def __init__(self, source: Tensor, target: Tensor, num_sources: int, num_targets: int, num_loops: int):
-        super().__init__()
-        self.source, self.target = source, target
-        self.num_sources, self.num_targets, self.num_loops = num_sources, num_targets, num_loops
-
-    def grouped(self, transposed: bool) -> tuple[Tensor, Tensor, Tensor]:
-        """CSR offsets and columns, and each entry's place in the caller's order."""
-
-        def build() -> tuple[Tensor, Tensor, Tensor]:
-            rows, columns = (self.source, self.target) if transposed else (self.target, self.source)
-            offsets, order = _group_edges(rows, self.num_sources if transposed else self.num_targets)
-            return offsets, columns.index_select(0, order), order
-
-        return self.cached(("grouped", transposed), build)
-
-    def to(self, device: torch.device) -> Pattern:
-        ends = self.source.to(device), self.target.to(device)
-        return Pattern(*ends, self.num_sources, self.num_targets, self.num_loops)
-
-    def looped(self) -> Pattern:
-        """The other edges, then one loop per node."""
-
-        def build() -> Pattern:
-            count = self.num_targets
-            nodes = torch.arange(count, dtype=torch.int32, device=self.source.device)
-            source, target = (
-                torch.cat([self.without_loops(end), nodes]) for end in (self.source, self.target)
-            )
-            return Pattern(source, target, count, count, num_loops=count)
-
-        return self.cached("looped", build)
-
-    def without_loops(self, values: Tensor) -> Tensor:
-        """The entries of a per-edge tensor that belong to no self-loop."""
-        if self.num_loops == 0:
-            return values
-        kept = torch.nonzero_static(self.source != self.target, size=len(values) - self.num_loops)
-        return values.index_select(0, kept[:, 0])
-
-    def loops(self) -> Tensor:
-        """The places of the self-loops."""
-        return torch.nonzero_static(self.source == self.target, size=self.num_loops)[:, 0]
+from .pattern import Cached, Form, Pattern, rows_of
 
 
 class Adjacency(Cached):
@@ -111,7 +24,11 @@ class Adjacency(Cached):
 
     @property
     def device(self) -> torch.device:
-        return self.pattern.source.device
+        return self.pattern.device
+
+    @property
+    def is_weighted(self) -> bool:
+        return self._weight is not None
 
     def weight(self, dtype: torch.dtype) -> Tensor | None:
         """The weights in the caller's edge order; None means ones."""
@@ -126,26 +43,27 @@ class Adjacency(Cached):
         """Without the cache, for a cached form to refer to: a cycle would keep a dropped graph in memory."""
         return Adjacency(self.pattern, self._weight, self.learnt)
 
-    def weighted_form(self, key: Hashable, build: Callable[[], _Form]) -> _Form:
+    def weighted_form(self, key: Hashable, build: Callable[[], Form]) -> Form:
         return build() if self.learnt else self.cached(key, build)
 
     def csr(self, transposed: bool = False, dtype: torch.dtype = torch.float32) -> Csr:
         """Rows are targets, or sources if `transposed`."""
 
         def build() -> Csr:
-            offsets, columns, order = self.pattern.grouped(transposed)
-            weight = self.weight(dtype)
-            return Csr(offsets, columns, None if weight is None else weight.index_select(0, order))
+            return Csr(*self.pattern.grouped(transposed), self._grouped_weight(transposed, dtype))
 
         return self.weighted_form(("csr", transposed, dtype), build)
 
+    def _grouped_weight(self, transposed: bool, dtype: torch.dtype) -> Tensor | None:
+        weight = self.weight(dtype)
+        return None if weight is None else weight.index_select(0, self.pattern.order(transposed))
+
     def degree(self) -> Tensor:
         """The weighted in-degree, float64 [N]."""
-        offsets, _, order = self.pattern.grouped(transposed=False)
-        weight = self.weight(torch.float64)
+        offsets, weight = self.pattern.grouped(False)[0], self._grouped_weight(False, torch.float64)
         if weight is None or len(weight) == 0:
             return offsets.diff().double()
-        return torch.segment_reduce(weight.index_select(0, order), "sum", offsets=offsets, unsafe=True)
+        return torch.segment_reduce(weight, "sum", offsets=offsets, unsafe=True)
 
     def loop_weight(self, dtype: torch.dtype) -> Tensor:
         """The diagonal, [N]."""
@@ -160,13 +78,12 @@ class Adjacency(Cached):
 
     def check_no_negative_weight(self) -> None:
         def check() -> bool:
-            weight = self.weight(self.dtype)
+            weight, ends = self.weight(self.dtype), self.pattern
             if weight is not None:
-                source, target = self.pattern.source, self.pattern.target
                 check_values(
                     weight >= 0,
                     "normalising needs edge weights of at least 0",
-                    lambda edge: f"edge {source[edge]} → {target[edge]} has weight {weight[edge].item():g}",
+                    lambda e: f"edge {ends.source[e]} → {ends.target[e]} has weight {weight[e].item():g}",
                 )
             return True
 
@@ -195,6 +112,10 @@ class _Looped(_Derived):
     def __init__(self, base: Adjacency):
         super().__init__(base.pattern.looped(), base)
 
+    @property
+    def is_weighted(self) -> bool:
+        return self.base.is_weighted
+
     def weight(self, dtype: torch.dtype) -> Tensor | None:
         weight, given = self.base.weight(dtype), self.base.pattern
         if weight is None:
@@ -218,17 +139,44 @@ class _Normalized(_Derived):
         super().__init__(base.pattern, base)
         self.kind = kind
 
+    @property
+    def is_weighted(self) -> bool:
+        return True
+
     def weight(self, dtype: torch.dtype) -> Tensor:
-        self.base.check_no_negative_weight()  # learnt weights move
-        precise = torch.promote_types(dtype, torch.float32)
-        scale = inverse_power(self.base.degree(), 0.5 if self.kind == "sym" else 1.0).to(precise)
-        weight = self.base.weight(precise)
+        scale = self._scale(dtype)
+        weight = self.base.weight(scale.dtype)
         factor = scale.index_select(0, self.pattern.target)
         if weight is not None:
             factor = factor * weight
         if self.kind == "sym":
             factor = factor * scale.index_select(0, self.pattern.source)
         return factor.to(dtype)
+
+    def _grouped_weight(self, transposed: bool, dtype: torch.dtype) -> Tensor | None:
+        """Without weights to permute, the degrees give them in the CSR's own order."""
+        if self.base.is_weighted:
+            return super()._grouped_weight(transposed, dtype)
+        if transposed and self.kind == "sym" and self.pattern.is_own_transpose():
+            return self.csr(False, dtype).weights
+        scale, (offsets, columns) = self._scale(dtype), self.pattern.grouped(transposed)
+        if transposed and self.kind == "row":
+            return scale.index_select(0, columns).to(dtype)
+        factor = scale.index_select(0, rows_of(offsets, len(columns)))
+        return (factor.mul_(scale.index_select(0, columns)) if self.kind == "sym" else factor).to(dtype)
+
+    def loop_weight(self, dtype: torch.dtype) -> Tensor:
+        def build() -> Tensor:
+            scale = self._scale(dtype)
+            factor = scale * self.base.loop_weight(scale.dtype)
+            return (factor * scale if self.kind == "sym" else factor).to(dtype)
+
+        return self.weighted_form(("loop_weight", dtype), build)
+
+    def _scale(self, dtype: torch.dtype) -> Tensor:
+        self.base.check_no_negative_weight()  # learnt weights move
+        scale = inverse_power(self.base.degree(), 0.5 if self.kind == "sym" else 1.0)
+        return scale.to(torch.promote_types(dtype, torch.float32))
 
     def to(self, device: torch.device) -> Adjacency:
         return self.base.to(device).normalized(self.kind, self_loops=False)

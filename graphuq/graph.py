@@ -8,10 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .adjacency import Adjacency, Pattern, lasting
+from .adjacency import Adjacency
 from .checks import check_choice, check_compressed, check_count, check_values
+from .pattern import Pattern, edge_numbers, group_edges, lasting
 
 MAX_NODES = 2**31 - 1  # node ids are int32 in the kernels
+_EDGES_AT_ONCE = 1 << 22
 
 
 class Graph:
@@ -42,14 +44,9 @@ class Graph:
         if None not in (num_nodes, own_count) and num_nodes != own_count:
             raise ValueError(f"num_nodes is {num_nodes}, but the graph given has {own_count} nodes")
         with lasting():
-            edges, count = _checked_edges(edges, own_count if num_nodes is None else num_nodes)
-            weight = _checked_weight(own_weight if edge_weight is None else edge_weight, *edges)
-            if undirected:
-                edges, weight = _with_reverses(edges, weight, count)
-            source, target = (ends.to(torch.int32, copy=True).contiguous() for ends in edges)
-        self.adjacency = Adjacency(
-            Pattern(source, target, count, count, int((source == target).sum())), weight
-        )
+            pattern = checked_pattern(edges, own_count if num_nodes is None else num_nodes)
+            weight = _checked_weight(own_weight if edge_weight is None else edge_weight, pattern)
+            self.adjacency = _with_reverses(pattern, weight) if undirected else Adjacency(pattern, weight)
 
     @property
     def num_nodes(self) -> int:
@@ -57,7 +54,7 @@ class Graph:
 
     @property
     def num_edges(self) -> int:
-        return self.adjacency.pattern.source.shape[0]
+        return self.adjacency.pattern.num_edges
 
     @property
     def device(self) -> torch.device:
@@ -101,7 +98,7 @@ def graph_for(edges: Any, num_nodes: int, device: torch.device, edge_weight: Ten
         graph = edges
     elif isinstance(edges, Graph):
         pattern = edges.adjacency.pattern
-        graph = _wrap(Adjacency(pattern, _checked_weight(edge_weight, pattern.source, pattern.target)))
+        graph = _wrap(Adjacency(pattern, _checked_weight(edge_weight, pattern)))
     elif is_matrix(edges):
         raise TypeError(
             "a bare sparse matrix could run either way: pass Graph(matrix) if its rows are sources, "
@@ -156,58 +153,94 @@ def _side(shape: Any) -> int:
 
 
 def _as_tensor(name: str, values: Any) -> Tensor:
+    """Without a copy where torch can do without: the caller makes the one that is kept."""
     if isinstance(values, Tensor):
         return values.as_tensor() if hasattr(values, "as_tensor") else values  # PyG's EdgeIndex
     try:
-        if isinstance(values, (list, tuple)) and values and isinstance(values[0], (Tensor, np.ndarray)):
+        if isinstance(values, np.ndarray):  # torch takes neither negative strides nor read-only memory
+            is_usable = values.flags.writeable and min(values.strides, default=0) >= 0
+            return torch.from_numpy(values if is_usable else values.copy())
+        if _holds_arrays(values):
             return torch.stack([_as_tensor(name, row) for row in values])
-        return torch.tensor(values.copy() if isinstance(values, np.ndarray) else values)  # strides may be < 0
+        return torch.tensor(values)
     except (TypeError, ValueError, RuntimeError) as error:
         raise TypeError(f"cannot read {name} from a {type(values).__name__}: {error}") from None
 
 
-def _checked_edges(edge_index: Any, num_nodes: int | None) -> tuple[Tensor, int]:
-    edges = _as_tensor("edge_index", edge_index)
-    if edges.dim() != 2 or len(edges) != 2:
-        raise ValueError(f"edge_index must have shape [2, edges], not {list(edges.shape)}")
-    if edges.numel() and (edges.is_floating_point() or edges.is_complex() or edges.dtype == torch.bool):
-        raise TypeError(f"edge_index must hold integer node ids, not {edges.dtype}")
-    if edges.dtype != torch.int32:
-        edges = edges.long()
-    lowest, highest = map(int, torch.aminmax(edges)) if edges.numel() else (0, -1)
-    if lowest < 0:
+def _holds_arrays(values: Any) -> bool:
+    return isinstance(values, (list, tuple)) and bool(values) and isinstance(values[0], (Tensor, np.ndarray))
+
+
+def _ends(edge_index: Any) -> list[Tensor]:
+    """Sources and targets, as signed integers of at least 32 bits."""
+    ends = [_as_tensor("edge_index", row) for row in edge_index] if _holds_arrays(edge_index) else []
+    if len(ends) != 2 or ends[0].dim() != 1 or ends[0].shape != ends[1].shape:
+        edges = _as_tensor("edge_index", edge_index)
+        if edges.dim() != 2 or len(edges) != 2:
+            raise ValueError(f"edge_index must have shape [2, edges], not {list(edges.shape)}")
+        ends = list(edges)
+    for end in ends:
+        if len(end) and (end.is_floating_point() or end.is_complex() or end.dtype == torch.bool):
+            raise TypeError(f"edge_index must hold integer node ids, not {end.dtype}")
+    return [end if end.dtype == torch.int32 else end.long() for end in ends]
+
+
+def checked_pattern(edge_index: Any, num_nodes: int | None, num_targets: int | None = None) -> Pattern:
+    """A copy of the edges. With `num_targets` it is rectangular, and `num_nodes` counts the sources."""
+    ends = _ends(edge_index)
+    ranges = [tuple(map(int, torch.aminmax(end))) if len(end) else (0, -1) for end in ends]
+    if (lowest := min(low for low, _ in ranges)) < 0:
         raise ValueError(f"edge_index holds the negative node id {lowest}")
-    count = highest + 1 if num_nodes is None else num_nodes
+    count = max(high for _, high in ranges) + 1 if num_nodes is None else num_nodes
     check_count("num_nodes", count, least=0)
-    if count > MAX_NODES:
-        raise ValueError(f"a graph may have at most {MAX_NODES:,} nodes, not {count:,}")
-    if highest >= count:
-        raise ValueError(f"edge_index holds the node id {highest}, out of range for {count} nodes")
-    return edges, int(count)
+    counts = int(count), int(count if num_targets is None else num_targets)
+    for (_, highest), count in zip(ranges, counts, strict=True):
+        if count > MAX_NODES:
+            raise ValueError(f"a graph may have at most {MAX_NODES:,} nodes, not {count:,}")
+        if highest >= count:
+            raise ValueError(f"edge_index holds the node id {highest}, out of range for {count} nodes")
+    source, target = (end.to(torch.int32, copy=True, memory_format=torch.contiguous_format) for end in ends)
+    return Pattern(source, target, *counts, num_loops=int(torch.count_nonzero(source == target)))
 
 
-def _checked_weight(edge_weight: Any, source: Tensor, target: Tensor) -> Tensor | None:
+def _checked_weight(edge_weight: Any, pattern: Pattern) -> Tensor | None:
     if edge_weight is None:
         return None
     weight = _as_tensor("edge_weight", edge_weight)
-    if weight.shape != source.shape:
-        raise ValueError(f"edge_weight must have shape [{len(source)}], not {list(weight.shape)}")
+    if weight.shape != (pattern.num_edges,):
+        raise ValueError(f"edge_weight must have shape [{pattern.num_edges}], not {list(weight.shape)}")
     if weight.is_complex():
         raise TypeError(f"edge_weight must be real, not {weight.dtype}")
     check_values(
         weight.isfinite(),
         "edge weights must be finite",
-        lambda edge: f"edge {source[edge]} → {target[edge]} has weight {weight[edge].item()}",
+        lambda edge: f"edge {pattern.source[edge]} → {pattern.target[edge]} has weight {weight[edge].item()}",
     )
     if weight.requires_grad:
         return weight
-    return weight.to(source.device, weight.dtype if weight.is_floating_point() else torch.float32, copy=True)
+    return weight.to(pattern.device, weight.dtype if weight.is_floating_point() else torch.float32, copy=True)
 
 
-def _with_reverses(edges: Tensor, weight: Tensor | None, count: int) -> tuple[Tensor, Tensor | None]:
+def _with_reverses(pattern: Pattern, weight: Tensor | None) -> Adjacency:
     if weight is not None and weight.requires_grad:
         raise ValueError("undirected=True cannot follow weights that need gradients: give both directions")
-    source, target = edges.long()
-    lone = ~torch.isin(target * count + source, source * count + target)
-    edges = torch.cat([edges, edges[:, lone].flip(0)], dim=1)
-    return edges, None if weight is None else torch.cat([weight, weight[lone]])
+    source, target, count = pattern.source, pattern.target, pattern.num_targets
+    lone = _lacks_reverse(source, target, count)
+    ends = torch.cat([source, target[lone]]), torch.cat([target, source[lone]])
+    both = Pattern(*ends, count, count, pattern.num_loops)
+    return Adjacency(both, None if weight is None else torch.cat([weight, weight[lone]]))
+
+
+def _lacks_reverse(source: Tensor, target: Tensor, count: int) -> Tensor:
+    """Looks the reversed edges up among the edges. Both are sorted first, so the search streams."""
+
+    def sorted_by(major: Tensor, minor: Tensor) -> tuple[Tensor, ...]:  # two counting sorts
+        order = group_edges(minor, edge_numbers(len(minor), minor.device), count)[1]
+        return group_edges(major.index_select(0, order), order, count)[1].split(_EDGES_AT_ONCE)
+
+    keys = torch.cat([source[run].long() << 32 | target[run] for run in sorted_by(source, target)])
+    lone = torch.empty_like(source, dtype=torch.bool)
+    for run in sorted_by(target, source):
+        wanted = target[run].long() << 32 | source[run]
+        lone[run] = keys[torch.searchsorted(keys, wanted).clamp_(max=len(keys) - 1)] != wanted
+    return lone

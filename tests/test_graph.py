@@ -14,6 +14,7 @@ from torch_geometric.data import Data
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
 
 from graphuq import Graph, nn, ops
+from graphuq.adjacency import Pattern
 
 from .ops.plain import NODES, dense, messy_edges, messy_graph, randn, strided
 
@@ -237,3 +238,38 @@ def test_bad_requests_are_named():
         ops.aggregate(MATRIX.to_sparse(), torch.eye(4))
     with pytest.raises(ValueError, match="x is on meta, but the graph is on cpu"):
         ops.aggregate(Graph(EDGES), torch.eye(3, device="meta"))
+
+
+@pytest.mark.parametrize("kind", ["sym", "row"])
+@pytest.mark.parametrize("shape", ["directed", "undirected and sorted", "with loops"])
+def test_an_unweighted_graph_normalises_as_one_with_weights_of_one(shape, kind, device):
+    matrix = torch.rand(NODES, NODES) < 0.3
+    matrix = matrix | matrix.t() if shape == "undirected and sorted" else matrix
+    edges = (matrix if shape == "with loops" else matrix.fill_diagonal_(False)).nonzero().t().to(device)
+    bare, weighted = (
+        Graph(edges, NODES, weights).normalized(kind).adjacency
+        for weights in (None, torch.ones(len(edges[0])))
+    )
+    for transposed in (False, True):
+        assert_close(bare.csr(transposed), weighted.csr(transposed))
+    assert_close(bare.loop_weight(torch.float32), dense(Graph(edges, NODES).normalized(kind)).diag().float())
+    assert bare.pattern.is_own_transpose() == (shape == "undirected and sorted")
+
+
+def test_undirected_adds_exactly_the_missing_reverses(monkeypatch):
+    monkeypatch.setattr("graphuq.graph._EDGES_AT_ONCE", 7)
+    edges = torch.randint(9, (2, 60))
+    pairs = [tuple(pair) for pair in edges.t().tolist()]
+    missing = [(target, source) for source, target in pairs if (target, source) not in pairs]
+    assert Graph(edges, undirected=True).edge_index.t().tolist() == [list(pair) for pair in pairs + missing]
+    assert Graph(edges[:, :0], 3, undirected=True).num_edges == 0
+
+
+def test_a_graph_pickled_by_the_first_release_still_works():
+    graph, x = Graph(EDGES, 4), torch.eye(4)
+    expected = ops.aggregate(Graph(EDGES, 4).normalized(), x)
+    state = {"source": EDGES[0].int(), "target": EDGES[1].int(), "num_sources": 4, "num_targets": 4}
+    state |= {"num_loops": graph.adjacency.pattern.num_loops, "_forms": {("grouped", False): (0, 0, 0)}}
+    graph.adjacency.pattern = Pattern.__new__(Pattern)
+    graph.adjacency.pattern.__setstate__(state)
+    assert torch.equal(ops.aggregate(graph.normalized(), x), expected)

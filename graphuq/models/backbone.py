@@ -1,12 +1,13 @@
 """The stack of graph layers that the papers' recipes share."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 import torch
 from torch import Tensor
 
+from ..adjacency import Adjacency
 from ..graph import Graph
 from ..nn import GATConv, GCNConv, GDCConv
 from ..nn.bayesian import predicting
@@ -30,11 +31,12 @@ class Backbone(Network):
         self.recipe, self.widths = recipe, widths
         self.dropout, self.elu = recipe.dropout, recipe.backbone == "gat"
 
-    def forward(self, x: Features, graph: Graph, key: Key) -> Tensor:
-        """[N, K], or [N, samples, K] for a key with samples."""
+    def forward(self, x: Features, graph: Graph | Sequence[Adjacency], key: Key) -> Tensor:
+        """[N, K], or [N, samples, K] for a key with samples. In place of a graph, a block for each layer."""
         out = None
         for depth, layer in enumerate(self.layers):
-            out = layer(self._input(x, out, key.child(2 * depth)), graph, seed=key.child(2 * depth + 1))
+            edges = graph if isinstance(graph, Graph) else graph[depth]
+            out = layer(self._input(x, out, key.child(2 * depth)), edges, seed=key.child(2 * depth + 1))
         assert out is not None
         return out
 

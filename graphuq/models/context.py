@@ -7,11 +7,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ..adjacency import Adjacency, Pattern
+from ..adjacency import Adjacency
 from ..graph import Graph
 from ..ops.aggregation import masked_product
 from ..ops.features import Features, SparseFeatures, dropout, linear
 from ..ops.masks import Key
+from ..pattern import Pattern
 
 _WORD_DROP = 0.6
 _HOPS, _ONWARD = 8, 0.9  # of personalised PageRank, at full trust

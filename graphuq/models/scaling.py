@@ -5,8 +5,9 @@ import math
 import torch
 from torch import Tensor
 
-from ..adjacency import Adjacency, Pattern
+from ..adjacency import Adjacency
 from ..ops.features import Features, SparseFeatures, as_features
+from ..pattern import Pattern
 
 DESCRIPTIONS = {
     "raw": "used as they are",

@@ -6,9 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..adjacency import Adjacency
 from ..checks import check_count, check_finite_number, check_probability
+from ..graph import Graph, checked_pattern
 from ..ops.attention import attention_weights, masked_attention
-from ..ops.features import Features, linear
+from ..ops.features import as_features, linear
 from ..ops.masks import Seed, as_key
 from .layer import GraphLayer, refuse_pyg_options
 
@@ -66,28 +68,41 @@ class GATConv(GraphLayer):
 
     def forward(
         self,
-        x: Features,
+        x: Any,
         edge_index: Any,
         edge_attr: None = None,
-        size: None = None,
+        size: tuple[int, int] | None = None,
         return_attention_weights: bool | None = None,
         *,
         seed: Seed = None,
     ) -> Any:
         """`x` is [N, in_channels], dense or sparse. `edge_index` is a `Graph`, for speed, or [2, E].
 
+        For a bipartite graph, `x` is the pair (sources, targets) and `edge_index` is [2, E]. Targets without
+        features are None, and `size` then counts both sides.
+
         With `return_attention_weights` the result is (out, (edge_index, coefficients [E, heads])), the
         added loops and this call's dropout included. Only then is anything stored per edge.
         """
-        refuse_pyg_options(edge_attr=edge_attr is not None, size=size is not None)
-        x, adjacency = self._inputs(x, edge_index, None, seed)
+        refuse_pyg_options(edge_attr=edge_attr is not None)
+        sources, targets = x if type(x) in (tuple, list) else (x, x)
+        shares_rows = targets is sources
+        if not shares_rows or size is not None:
+            edge_index = _bipartite(sources, targets, edge_index, size)
+        sources, adjacency = self._inputs(sources, edge_index, None, seed)
         pattern = (adjacency.looped() if self.add_self_loops else adjacency).pattern
         drop = self.sampling_dropout if self.sampling and self.sampling_dropout is not None else self.dropout
         dropping = self.training and drop > 0
-        mask = as_key(seed, x.device).mask(drop, blocks=self.heads, rescale=True) if dropping else None
+        mask = as_key(seed, sources.device).mask(drop, blocks=self.heads, rescale=True) if dropping else None
 
-        messages = linear(x, self.lin.weight)
-        source_score, target_score = (messages @ self._block_diagonal()).chunk(2, dim=1)
+        messages, vectors = linear(sources, self.lin.weight), self._block_diagonal()
+        source_score, target_score = (messages @ vectors).chunk(2, dim=1)
+        if targets is None:
+            target_score = target_score.new_zeros(pattern.num_targets, self.heads)
+        elif not shares_rows:
+            target_score = linear(self._features(targets, None), self.lin.weight) @ vectors[:, self.heads :]
+        elif pattern.num_targets < pattern.num_sources:
+            target_score = target_score[: pattern.num_targets]
         messages = messages.unflatten(1, (self.heads, self.out_channels))
         out = masked_attention(pattern, messages, source_score, target_score, self.negative_slope, mask)
         out = self._biased(out.flatten(1) if self.concat else out.mean(1))
@@ -102,3 +117,21 @@ class GATConv(GraphLayer):
         """Both attention vectors as one [H · D, 2 H] matrix: a product beats H short sums per node."""
         vectors = torch.cat([self.att_src, self.att_dst]).transpose(1, 2)  # [2, D, H]
         return torch.diag_embed(vectors).permute(2, 1, 0, 3).reshape(-1, 2 * self.heads)
+
+
+def _bipartite(sources: Any, targets: Any, edges: Any, size: tuple[int, int] | None) -> Any:
+    """The edges, checked against the number of nodes on each side."""
+    rows = [None if side is None else as_features(side).shape[0] for side in (sources, targets)]
+    counts = tuple(given if own is None else own for own, given in zip(rows, size or rows, strict=True))
+    if size is not None and any(
+        given not in (None, count) for given, count in zip(size, counts, strict=True)
+    ):
+        raise ValueError(f"size is {tuple(size)}, but x has rows for {counts}")
+    if counts[1] in (None, counts[0]):
+        return edges
+    pattern = checked_pattern(edges.edge_index if isinstance(edges, Graph) else edges, *counts)
+    if pattern.device != sources.device:
+        raise ValueError(
+            f"x is on {sources.device}, but the edges are on {pattern.device}: move one with .to()"
+        )
+    return Adjacency(pattern)

@@ -39,12 +39,22 @@ class GraphLayer(torch.nn.Module):
     def extra_repr(self) -> str:
         return f"{self.in_channels}, {self.out_channels}"
 
-    def _inputs(
-        self, x: Features, edges: Any, edge_weight: Tensor | None, seed: Seed
-    ) -> tuple[Features, Adjacency]:
+    def _features(self, x: Features, seed: Seed) -> Features:
         x = as_features(x, sampled=isinstance(seed, Key) and seed.samples is not None)
         if x.shape[-1] != self.in_channels:
             raise ValueError(f"x has {x.shape[-1]} features, but the layer takes {self.in_channels}")
+        return x
+
+    def _inputs(
+        self, x: Features, edges: Any, edge_weight: Tensor | None, seed: Seed
+    ) -> tuple[Features, Adjacency]:
+        x = self._features(x, seed)
+        if isinstance(edges, Adjacency):  # a block of a mini-batch: its targets are the first rows of x
+            if x.shape[0] != edges.pattern.num_sources:
+                raise ValueError(
+                    f"x has {x.shape[0]} rows, but the edges have {edges.pattern.num_sources} sources"
+                )
+            return x, edges
         return x, graph_for(edges, x.shape[0], x.device, edge_weight).adjacency
 
     def _biased(self, out: Tensor) -> Tensor:

@@ -7,10 +7,10 @@ from torch import Tensor
 
 from graphuq_kernels.spec import Csr, Mask, compute_dtype
 
-from ..adjacency import Pattern
 from ..checks import check_finite_number, check_floats, check_probability, check_values
 from ..dispatch import differentiable, kernels_for, operator, refuse_second_order
 from ..graph import Graph, graph_for
+from ..pattern import Pattern
 from .masks import MASK_SCHEMA, as_key, flatten, kept_edges, unflatten
 
 _INPUTS = "Tensor x, Tensor source_score, Tensor target_score, float slope"
@@ -62,8 +62,8 @@ def masked_attention(
 ) -> Tensor:
     scores = [score.to(compute_dtype(x.dtype)) for score in (source_score, target_score)]
     goes_back = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in (x, *scores))
-    transpose = pattern.grouped(True)[:2] if goes_back else (None, None)
-    return _attend(x, *scores, slope, *pattern.grouped(False)[:2], *transpose, *flatten(mask))[0]
+    transpose = pattern.grouped(True) if goes_back else (None, None)
+    return _attend(x, *scores, slope, *pattern.grouped(False), *transpose, *flatten(mask))[0]
 
 
 def attention_weights(
@@ -94,7 +94,10 @@ def _empty_like(*tensors: Tensor) -> tuple[Tensor, ...]:
 
 @operator(
     f"attend({_INPUTS}, {_GRAPH}, {MASK_SCHEMA}) -> (Tensor, Tensor, Tensor)",
-    fake=lambda x, source_score, target_score, *_: _empty_like(x, target_score, target_score),
+    fake=lambda x, source_score, target_score, *_: (
+        x.new_empty((target_score.shape[0], *x.shape[1:])),
+        *_empty_like(target_score, target_score),
+    ),
 )
 def _attend_operator(
     x: Tensor, source_score: Tensor, target_score: Tensor, slope: float, *arguments: Any

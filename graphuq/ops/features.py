@@ -14,10 +14,11 @@ from torch import Tensor
 
 from graphuq_kernels.spec import Mask
 
-from ..adjacency import Adjacency, Pattern
+from ..adjacency import Adjacency
 from ..checks import check_compressed, check_floats, check_values
 from ..dispatch import differentiable, kernels_for, operator
 from ..graph import MAX_NODES
+from ..pattern import Pattern
 from .aggregation import masked_product
 from .masks import MASK_SCHEMA, Key, flatten, unflatten
 from .samples import drop_sample_axis, with_sample_axis

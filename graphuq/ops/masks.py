@@ -12,10 +12,10 @@ from torch import Tensor
 from graphuq_kernels import spec
 from graphuq_kernels.spec import Mask
 
-from ..adjacency import Pattern
 from ..checks import check_count, check_probability
 from ..dispatch import kernels_for, operator
 from ..graph import Graph
+from ..pattern import Pattern
 
 
 class Key(NamedTuple):

@@ -49,7 +49,7 @@ def make_csr(degrees, columns, weight_dtype=None):
 
 def transpose(csr, columns):
     row, _ = edge_ends(csr)
-    offsets, order = reference.group_edges(csr.columns, columns)
+    offsets, order = reference.group_edges(csr.columns, torch.arange(len(csr.columns)), columns)
     return Csr(offsets, row[order].int(), None if csr.weights is None else csr.weights[order])
 
 

@@ -11,10 +11,12 @@ from .inputs import cases, fuzz
 
 def check(backend, rows, spare_rows=0):
     num_rows, degrees = max(rows, default=-1) + 1 + spare_rows, Counter(rows)
-    offsets, order = backend.group_edges(torch.tensor(rows, dtype=torch.int32), num_rows)
-    assert offsets.dtype == order.dtype == torch.int64
-    assert offsets.tolist() == [0, *accumulate(degrees[row] for row in range(num_rows))]
-    assert order.tolist() == sorted(range(len(rows)), key=rows.__getitem__)
+    for dtype, step in ((torch.int32, 1), (torch.int64, 2**32 + 1)):
+        values = torch.arange(len(rows), dtype=dtype) * step
+        offsets, grouped = backend.group_edges(torch.tensor(rows, dtype=torch.int32), values, num_rows)
+        assert (offsets.dtype, grouped.dtype) == (torch.int64, dtype)
+        assert offsets.tolist() == [0, *accumulate(degrees[row] for row in range(num_rows))]
+        assert (grouped // step).tolist() == sorted(range(len(rows)), key=rows.__getitem__)
 
 
 @cases(

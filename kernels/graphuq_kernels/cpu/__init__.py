@@ -60,11 +60,11 @@ def _mask(mask: Mask | None) -> Any:
     return None if mask is None else library.Mask(mask.seed.data_ptr(), mask.drop.data_ptr(), *mask[2:])
 
 
-def group_edges(rows: Tensor, num_rows: int) -> tuple[Tensor, Tensor]:
-    offsets = rows.new_empty(num_rows + 1, dtype=torch.int64)
-    order = rows.new_empty(len(rows), dtype=torch.int64)
-    library.run("group_edges", rows.dtype, _data(rows), len(rows), num_rows, _data(offsets), _data(order))
-    return offsets, order
+def group_edges(rows: Tensor, values: Tensor, num_rows: int) -> tuple[Tensor, Tensor]:
+    offsets, grouped = rows.new_empty(num_rows + 1, dtype=torch.int64), torch.empty_like(values)
+    results = _data(offsets), _data(grouped)
+    library.run("group_edges", values.dtype, _data(rows), _data(values), len(rows), num_rows, *results)
+    return offsets, grouped
 
 
 def edge_mask(source: Tensor, target: Tensor, mask: Mask) -> Tensor:

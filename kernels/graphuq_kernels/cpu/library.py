@@ -43,7 +43,7 @@ Loss = _struct(
 
 _CSR, _ARRAY, _MASK, _DATA = POINTER(Csr), POINTER(Array), POINTER(Mask), c_void_p
 _SIGNATURES: dict[str, list[Any]] = {
-    "group_edges": [_DATA, c_int64, c_int64, _DATA, _DATA],
+    "group_edges": [_DATA, _DATA, c_int64, c_int64, _DATA, _DATA],
     "edge_mask": [_DATA, _DATA, c_int64, _MASK, _DATA],
     "draw_sum": [_DATA, _DATA, c_int64, _MASK, _DATA],
     "dropout": [_ARRAY, _MASK, _ARRAY, _DATA],
@@ -92,7 +92,7 @@ def current() -> str:
 def run(kernel: str, dtype: torch.dtype, *arguments: Any) -> None:
     # A forked child has none of the OpenMP threads that its parent started, and would wait for them.
     threads = torch.get_num_threads() if os.getpid() == _LOADED_BY else 1
-    if _kernels[kernel](Call(threads, dtype == torch.float64), *arguments):
+    if _kernels[kernel](Call(threads, dtype.itemsize == 8), *arguments):
         raise MemoryError(f"graphuq's {kernel} kernel ran out of memory")
 
 
