@@ -1,0 +1,150 @@
+"""Generated graphs of any size, with hubs and planted classes: a degree-corrected block model.
+
+Each node has a hidden rank r. Its class is r mod K, and the lower its rank, the more edges it draws.
+"""
+
+import math
+import operator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..checks import check_count
+from ..graph import Graph
+from .dataset import Dataset
+from .limits import LIMITS, MAX_SIZE
+from .splits import TRAIN_PER_CLASS, make_split
+
+__all__ = ["synthetic_graph"]
+
+HOMOPHILY = 0.8  # the share of draws that stay in their class by design, and not by chance
+SEPARATION = 2.0  # how far a class's score leads, in deviations, for a nearest-mean rule on training nodes
+
+_BLOCK = 2**16  # values drawn at once; the temporaries stay in cache
+_ROUND = 2**24  # the most pairs drawn before repeats are taken out
+_CROWDED = 1 / 4  # with more than this share of all pairs joined, most draws would be repeats
+
+
+def synthetic_graph(nodes: int, edges: int, features: int, classes: int, seed: int | None = 0) -> Dataset:
+    """A generated undirected graph whose classes show in both its edges and its dense features.
+
+    Degrees have a power-law tail, the classes are equally large, and a node's number says nothing of either.
+    Each class has 20 training nodes, and the others validate and test as in `load`.
+
+    Args:
+        nodes: At least 20 for each class.
+        edges: Counted in both directions, as `Graph.num_edges` does. An odd number is rounded down.
+        features: The columns of `x`.
+        classes: The number of classes.
+        seed: Decides everything.
+    """
+    check_count("nodes", nodes, most=MAX_SIZE)
+    check_count("edges", edges, least=0)
+    check_count("features", features, most=LIMITS["features"])
+    check_count("classes", classes, most=LIMITS["classes"])
+    nodes, edges, features, classes = int(nodes), int(edges), int(features), int(classes)
+    if nodes < TRAIN_PER_CLASS * classes:
+        raise ValueError(
+            f"{classes:,} classes with {TRAIN_PER_CLASS} training nodes each need at least "
+            f"{TRAIN_PER_CLASS * classes:,} nodes, not {nodes:,}"
+        )
+    if edges // 2 > math.comb(nodes, 2):
+        raise ValueError(f"{nodes:,} nodes can have at most {nodes * (nodes - 1):,} edges, not {edges:,}")
+    seed = int(torch.randint(2**62, ())) if seed is None else operator.index(seed)
+    for_nodes, for_edges, for_features = np.random.default_rng(seed % 2**64).spawn(3)
+
+    node_of = for_nodes.permutation(nodes).astype(np.int32)  # by rank
+    labels = np.empty(nodes, np.int64)
+    labels[node_of] = np.arange(nodes) % classes
+    graph = Graph(_edge_index(node_of, classes, edges // 2, for_edges), nodes)
+    x = _features(labels, classes, features, for_features)
+
+    y, train = torch.from_numpy(labels), torch.zeros(1, nodes, dtype=torch.bool)
+    for label in range(classes):
+        train[0, for_nodes.choice(node_of[label::classes], TRAIN_PER_CLASS, replace=False)] = True
+    reading = {"features": "graph", "directed": False}
+    return Dataset(graph, x, y, *make_split(y, train, seed=seed), reading=reading)
+
+
+def _edge_index(node_of: np.ndarray, classes: int, count: int, rng: np.random.Generator) -> Tensor:
+    """`count` distinct pairs in both directions: int32 [2, 2 · count], sorted by source and then target."""
+    keys = np.empty(2 * count, np.int64)
+    forward, backward = keys[:count], keys[count:]
+    choose = _race if count > _CROWDED * math.comb(len(node_of), 2) else _draw_until_full
+    choose(forward, node_of, classes, rng)
+    for start in range(0, count, _BLOCK):
+        block = forward[start : start + _BLOCK]
+        backward[start : start + _BLOCK] = block << 32 | block >> 32
+    keys.sort()
+    edges = np.empty((2, len(keys)), np.int32)
+    np.right_shift(keys, 32, out=edges[0], casting="unsafe")
+    edges[1] = keys  # keeps the low half
+    return torch.from_numpy(edges)
+
+
+def _keys(one: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """Each unordered pair of nodes as one number."""
+    return np.minimum(one, other).astype(np.int64) << 32 | np.maximum(one, other)
+
+
+def _class_sizes(nodes: int, classes: int) -> np.ndarray:
+    return (nodes - 1 - np.arange(classes)) // classes + 1
+
+
+def _draw_until_full(keys: np.ndarray, node_of: np.ndarray, classes: int, rng: np.random.Generator) -> None:
+    """Fill `keys` with distinct pairs, drawing again for those that repeat."""
+    found, success = 0, 1.0
+    while missing := len(keys) - found:
+        draws = min(math.ceil(1.2 * missing / success) + 16, _ROUND)
+        new = np.concatenate(
+            [_draw(min(_BLOCK, draws - done), node_of, classes, rng) for done in range(0, draws, _BLOCK)]
+        )
+        new.sort()
+        new = new[np.diff(new, prepend=-1) != 0]
+        if found:
+            new = new[keys[:found].take(keys[:found].searchsorted(new), mode="clip") != new]
+        success = (len(new) + 1) / draws
+        if len(new) > missing:
+            new = np.delete(new, rng.choice(len(new), len(new) - missing, replace=False))
+        keys[found : found + len(new)] = new
+        found += len(new)
+        keys[:found].sort(kind="stable")  # merges the two sorted runs
+
+
+def _draw(count: int, node_of: np.ndarray, classes: int, rng: np.random.Generator) -> np.ndarray:
+    """`count` independent pairs, less the loops among them."""
+    labels = rng.integers(classes, size=(2, count))
+    labels[1] = np.where(rng.random(count) < HOMOPHILY, *labels)
+    uniform = rng.random((2, count))
+    places = _class_sizes(len(node_of), classes)[labels] * (uniform * uniform * np.sqrt(uniform))
+    one, other = node_of[places.astype(np.int64) * classes + labels]
+    return _keys(one, other)[one != other]
+
+
+def _race(keys: np.ndarray, node_of: np.ndarray, classes: int, rng: np.random.Generator) -> None:
+    """The same distribution from a list of all pairs: each waits for its first draw, and the earliest win."""
+    places, labels = np.divmod(np.arange(len(node_of)), classes)
+    sizes = _class_sizes(len(node_of), classes)[labels]
+    share = ((places + 1) / sizes) ** 0.4 - (places / sizes) ** 0.4  # of its class's draws
+    one, other = np.triu_indices(len(node_of), 1)
+    rate = share[one] * share[other] * (1 - HOMOPHILY + HOMOPHILY * classes * (labels[one] == labels[other]))
+    earliest = (rng.standard_exponential(len(rate)) / rate).argpartition(len(keys) - 1)[: len(keys)]
+    keys[:] = _keys(node_of[one[earliest]], node_of[other[earliest]])
+
+
+def _features(labels: np.ndarray, classes: int, features: int, rng: np.random.Generator) -> Tensor:
+    """A centre for each class, plus standard normal noise.
+
+    A mean of n nodes misses a centre of length c by √(F / n), which leaves it a lead of c² / √(c² + F / n).
+    Solving for c keeps the features about equally telling at any width.
+    """
+    half = SEPARATION**2 / 2
+    length = math.sqrt(half + math.sqrt(half**2 + 2 * half * features / TRAIN_PER_CLASS))
+    centres = rng.standard_normal((classes, features), np.float32) * np.float32(length / math.sqrt(features))
+    x = np.empty((len(labels), features), np.float32)
+    step = max(_BLOCK // features, 1)
+    for start in range(0, len(labels), step):
+        block = rng.standard_normal(dtype=np.float32, out=x[start : start + step])
+        block += centres[labels[start : start + step]]
+    return torch.from_numpy(x)
