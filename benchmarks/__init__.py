@@ -1,1 +1,1 @@
-"""graphuq beside its peers. Run `pytest benchmarks`; `figures.py` lists what is compared."""
+"""graphuq beside its peers. Run `pytest benchmarks`; `cases.py` lists what is compared."""

@@ -9,10 +9,10 @@ import torch
 
 from graphuq.cli import app
 
-from .resident import resident_bytes
+from .resident import kernel_bytes
 
 if __name__ == "__main__":
     threads, *arguments = sys.argv[1:]
     torch.set_num_threads(int(threads))
     app(arguments, standalone_mode=False)
-    print(resident_bytes("VmHWM"))
+    print(kernel_bytes("VmHWM"))

@@ -1,24 +1,29 @@
-"""The options, and the summary that takes the place of pytest-benchmark's tables."""
+"""The options, the results file, and the summary that takes the place of pytest-benchmark's tables."""
 
+import gc
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import pytest
 import torch
-from rich.console import Console
 
-from . import report
+from . import machine, tables
+from .cases import SUITES, Case
+from .results import Record, Results
+
+_THIS_RUN = pytest.StashKey[dict[str, Record]]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    group = parser.getgroup("graphuq benchmarks")
-    group.addoption("--device", default="cpu", choices=("cpu", "cuda"), help="where to run (default: cpu)")
-    group.addoption("--threads", type=int, help="CPU threads for every contender (default: torch's)")
-    group.addoption(
-        "--seconds", type=float, default=1.0, help="how long to time each contender; 0 is one round"
-    )
-    group.addoption(
-        "--stand-ins", action="store_true", help="run the generated stand-ins of the real graphs too"
-    )
+    add = parser.getgroup("graphuq benchmarks").addoption
+    add("--suite", default="full", choices=list(SUITES), help="quick and smoke use generated graphs only")
+    add("--device", default="cpu", choices=("cpu", "cuda"), help="where to run (default: cpu)")
+    add("--threads", type=int, help="CPU threads for every contender (default: torch's)")
+    add("--peers", type=lambda names: names.split(","), help="only these, comma-separated; 'none' for none")
+    add("--seconds", type=float, default=0.3, help="how long to time each contender; 0 is one round")
+    add("--memory", type=float, default=20.0, help="GB that a peer may take on the CPU (default: 20)")
+    add("--results", type=Path, help="a JSON file that gains each case as it ends, and keeps its others")
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -28,12 +33,25 @@ def pytest_configure(config: pytest.Config) -> None:
         if threads < 1:
             raise pytest.UsageError(f"--threads must be at least 1, not {threads}")
         torch.set_num_threads(threads)
+    if unknown := set(config.getoption("peers") or ()) - {"none", *tables.NAMES}:
+        raise pytest.UsageError(
+            f"there is no peer {unknown.pop()!r}; the peers are {', '.join(tables.NAMES)}"
+        )
     config.option.benchmark_quiet = True
-    for notice in ("Sparse CSR tensor support is in beta", "Sparse invariant checks"):
+    config.stash[_THIS_RUN] = {}
+    for notice in ("Sparse CSR tensor support is in beta", "Sparse invariant checks", ":DeprecationWarning"):
         config.addinivalue_line("filterwarnings", f"ignore:{notice}")
+    torch._dynamo.config.recompile_limit = 64
     # glibc recycles blocks up to the largest that it has freed, at most 32 MiB, and maps larger ones
     # anew. Starting at that ceiling makes a time independent of the cases that ran before.
     torch.empty(31 << 20, dtype=torch.uint8)
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    if "case" in metafunc.fixturenames:
+        suite, device = map(metafunc.config.getoption, ("suite", "device"))
+        cases = [case.on_this_machine() for case in SUITES[suite] if device in case.devices]
+        metafunc.parametrize("case", cases, ids=lambda case: case.name)
 
 
 @pytest.fixture(scope="session")
@@ -42,24 +60,38 @@ def device(pytestconfig: pytest.Config) -> torch.device:
 
 
 @pytest.fixture(autouse=True)
-def seeded() -> None:
+def fresh_start() -> Iterator[None]:
     torch.manual_seed(0)
+    gc.freeze()  # spares a contender the collector's walk over all that was imported
+    yield
+    gc.collect()
+    gc.unfreeze()
+
+
+@pytest.fixture(scope="session")
+def keep(pytestconfig: pytest.Config, device: torch.device) -> Callable[[Case, Record], None]:
+    """Takes a case's record, for the summary and for the results file."""
+    path, this_run = pytestconfig.getoption("results"), pytestconfig.stash[_THIS_RUN]
+    if path is None:
+        return lambda case, record: this_run.update({case.name: record})
+    results = Results(machine.describe(device))
+    try:
+        results = Results.read(path).merged(results) if path.exists() else results
+    except ValueError as error:
+        pytest.exit(f"{error}: remove {path}, or give --results another file", pytest.ExitCode.USAGE_ERROR)
+
+    def add(case: Case, record: Record) -> None:
+        this_run[case.name] = results.cases[case.name] = record
+        results.write(path)
+
+    return add
 
 
 def pytest_benchmark_update_machine_info(config: pytest.Config, machine_info: dict[str, Any]) -> None:
-    machine_info["graphuq"] = report.environment(torch.device(config.getoption("device")))
+    machine_info["graphuq"] = machine.describe(torch.device(config.getoption("device")))
 
 
-def pytest_benchmark_update_json(benchmarks: list[Any], output_json: dict[str, Any]) -> None:
-    output_json["comparisons"] = report.compare(benchmarks)
-
-
-def pytest_terminal_summary(terminalreporter: Any, config: Any) -> None:
-    if groups := report.compare(config._benchmarksession.benchmarks):
-        environment = report.environment(torch.device(config.getoption("device")))
+def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> None:
+    if cases := list(config.stash[_THIS_RUN].values()):
         terminalreporter.section("graphuq and its peers")
-        terminalreporter.line(", ".join(f"{name} {value}" for name, value in environment.items()))
-        console = Console(width=160, color_system=None)
-        with console.capture() as text:
-            console.print(report.table(groups))
-        terminalreporter.write(text.get())
+        terminalreporter.line(tables.summary(cases, config.getoption("device")))

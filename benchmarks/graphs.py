@@ -25,21 +25,25 @@ class Generated:
     density: float = 1.0
     classes: int = 2
 
-    def load(self) -> gq.Dataset:
+    def load(self, device: torch.device) -> gq.Dataset:
         random = np.random.default_rng(0)
         y = torch.from_numpy(random.integers(self.classes, size=self.nodes))
-        graph = gq.Graph(self._edge_index(random), self.nodes)
-        return gq.Dataset(graph, self._words(y, random), y, *make_split(y, seed=0))
+        graph = gq.Graph(self._edge_index(random, device), self.nodes)
+        tensors = self._words(y, random), y, *make_split(y, seed=0)
+        return gq.Dataset(graph, *(tensor.to(device) for tensor in tensors))
 
-    def _edge_index(self, random: np.random.Generator) -> Tensor:
+    def _edge_index(self, random: np.random.Generator, device: torch.device) -> Tensor:
         """Chung and Lu's model with degree exponent 2.5, free of loops and duplicates, ids shuffled."""
+        generator = torch.Generator(device).manual_seed(0)
+        shuffled = functools.partial(torch.randperm, generator=generator, device=device)
         popularity = np.arange(1, self.nodes + 1) ** (-2 / 3)
-        ends = random.multinomial(int(1.2 * self.edges), popularity / popularity.sum())
-        stubs = random.permutation(np.repeat(random.permutation(self.nodes), ends))
-        one, other = stubs[: len(stubs) // 2 * 2].reshape(2, -1)
-        codes = np.sort((np.minimum(one, other) * self.nodes + np.maximum(one, other))[one != other])
-        codes = random.choice(codes[np.diff(codes, prepend=-1) > 0], self.edges // 2, replace=False)
-        pairs = torch.from_numpy(np.stack(np.divmod(codes, self.nodes)))
+        ends = random.multinomial(2 * int(0.6 * self.edges), popularity / popularity.sum())
+        stubs = shuffled(self.nodes).repeat_interleave(torch.from_numpy(ends).to(device))
+        one, other = stubs[shuffled(len(stubs))].view(2, -1)
+        codes = (one.minimum(other) * self.nodes + one.maximum(other))[one != other].unique()
+        assert len(codes) >= self.edges // 2, "too dense for this model"
+        codes = codes[shuffled(len(codes))[: self.edges // 2]]
+        pairs = torch.stack([codes // self.nodes, codes % self.nodes])
         return torch.cat([pairs, pairs.flip(0)], dim=1)
 
     def _words(self, y: Tensor, random: np.random.Generator) -> Tensor:
@@ -55,32 +59,47 @@ class Real:
 
     name: str
     stand_in: Generated | None = None
+    file: str | None = None  # under GRAPHUQ_DATA, for a graph that `gq.load` does not know by name
+
+    @property
+    def path(self) -> Path:
+        return Path(os.environ["GRAPHUQ_DATA"]).expanduser().resolve() / (self.file or self.name)
 
     @property
     def present(self) -> bool:
-        root = os.environ.get("GRAPHUQ_DATA", "")
-        return bool(root) and (Path(root).expanduser() / self.name).is_dir()
+        return bool(os.environ.get("GRAPHUQ_DATA")) and self.path.exists()
 
-    def load(self) -> gq.Dataset:
+    def load(self, device: torch.device) -> gq.Dataset:
         if not self.present:  # `gq.load` would download it
-            raise FileNotFoundError(f"GRAPHUQ_DATA has no folder {self.name}")
-        return gq.load(self.name)
+            raise FileNotFoundError(f"GRAPHUQ_DATA has no {self.file or self.name}")
+        return gq.load(self.path if self.file else self.name).to(device)
 
 
 Source = Real | Generated
 
-CORA = Real("cora", Generated("generated-10k", 2708, 10_556, 1433, 0.0127, 7))
-COMPUTERS = Real("amazon-computers", Generated("generated-500k", 13_381, 491_556, 767, 0.35, 10))
-PHOTO = Real("amazon-photo")
-PHYSICS = Real("coauthor-physics")
-POWER_LAW = Generated("generated-10m", 100_000, 10_000_000)
+LIKE_CORA = Generated("generated-cora", 2708, 10_556, 1433, 0.0127, 7)
+LIKE_COMPUTERS = Generated("generated-computers", 13_381, 491_556, 767, 0.35, 10)
+
+CORA = Real("cora", LIKE_CORA)
+CITESEER = Real("citeseer", Generated("generated-citeseer", 3327, 9104, 3703, 0.0085, 6))
+PHOTO = Real("amazon-photo", Generated("generated-photo", 7487, 238_086, 745, 0.35, 8))
+COMPUTERS = Real("amazon-computers", LIKE_COMPUTERS)
+PHYSICS = Real("coauthor-physics", Generated("generated-physics", 34_493, 495_924))
+TOLOKERS = Real("tolokers", Generated("generated-tolokers", 11_758, 1_038_000), "files/tolokers.npz")
+FACEBOOK = Real("facebook-pages")
+
+TINY = Generated("generated-tiny", 600, 2400, 48, 0.2, 4)
+TEN_MILLION = Generated("generated-10m", 100_000, 10_000_000)
+MILLION_NODES = Generated("generated-1m-nodes", 1_000_000, 10_000_000)
+HUNDRED_MILLION = Generated("generated-100m", 1_000_000, 100_000_000)
 
 
 @functools.cache
 def load(source: Source, device: torch.device) -> gq.Dataset:
-    return source.load().to(device)
+    return source.load(device)
 
 
+@functools.lru_cache(maxsize=1)  # a graph's cases mostly run in a row
 def normalized_edges(graph: gq.Graph, kind: Literal["sym", "row"] = "sym") -> tuple[Tensor, Tensor]:
     """The normalised graph's edges and weights in CSR order, which suits scatter kernels best too."""
     normalized = gq.Graph(graph.edge_index, graph.num_nodes).normalized(kind)

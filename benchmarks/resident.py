@@ -14,9 +14,9 @@ EPOCHS = 6  # past the first validation: later epochs allocate nothing new
 SAMPLES = 100
 
 
-def resident_bytes(field: str) -> int:
+def kernel_bytes(field: str, file: str = "/proc/self/status") -> int:
     """VmRSS is the present size and VmHWM the peak. `ru_maxrss` would inherit the parent's peak."""
-    status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
+    status = dict(line.split(":", 1) for line in Path(file).read_text().splitlines())
     return int(status[field].split()[0]) * 1024
 
 
@@ -31,4 +31,4 @@ if __name__ == "__main__":
     model, dataset, threads = sys.argv[1:]
     torch.set_num_threads(int(threads))
     fit_and_predict(model, dataset)
-    print(resident_bytes("VmHWM"))
+    print(kernel_bytes("VmHWM"))

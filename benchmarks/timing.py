@@ -1,37 +1,83 @@
-"""Warm-up, synchronisation and the number of rounds."""
+"""Contenders take turns, so that a machine whose speed drifts slows them all alike."""
 
+import math
 import time
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 
+from .results import OURS
 from .workloads import Run
 
-_FEWEST_ROUNDS, _MOST_ROUNDS = 3, 200  # the latter keeps a training benchmark within a real run's epochs
-_WARM_UP_ROUNDS = 5
+_TURNS = 7
+_MOST_PER_TURN = 25  # keeps a training benchmark within a real run's epochs
+_WARMED_BELOW = 0.05  # seconds. Refilling the caches is a trifle of a longer call
+# In multiples of a contender's share of time:
+_MOST_SHARES = 4  # what it may take, in order to have 3 rounds
+_OUR_MOST_SHARES = 40  # the same for us, who are in every ratio
 
 
 def synchronised(run: Run, device: torch.device) -> Run:
     if device.type != "cuda":
         return run
 
-    def run_and_wait() -> None:
-        run()
+    def run_and_wait() -> Any:
+        result = run()
         torch.cuda.synchronize(device)
+        return result
 
     return run_and_wait
 
 
-def time_rounds(benchmark: Any, run: Run, seconds: float) -> None:
-    """Warms up, then times about `seconds` of calls; one call if that is 0."""
-    duration = _duration(run)  # builds the caches
-    if duration < seconds:
-        duration = min(_duration(run) for _ in range(_WARM_UP_ROUNDS if duration < seconds / 10 else 1))
-    rounds = min(max(int(seconds / duration), _FEWEST_ROUNDS), _MOST_ROUNDS) if seconds else 1
-    benchmark.pedantic(run, rounds=rounds)
-
-
-def _duration(run: Run) -> float:
+def duration(run: Run) -> float:
     start = time.perf_counter()
-    run()
+    _result = run()  # freed once the clock has stopped, as under pytest-benchmark
     return time.perf_counter() - start
+
+
+def interleave(
+    benchmark: Any, runs: dict[str, Run], trials: dict[str, float], seconds: float
+) -> dict[str, list[float]]:
+    """The seconds of each contender's rounds, about `seconds` in all for each.
+
+    `trials` holds the time of one call, which is the only round of a peer too slow for more.
+    pytest-benchmark times our rounds, and the peers take theirs in its set-up between them.
+    """
+    times: dict[str, list[float]] = {name: [] for name in runs}
+    plan = list(_plan(trials, seconds))
+    steps = iter(plan)
+
+    def until_our_round() -> None:
+        for name, counts in steps:
+            if counts and name == OURS:
+                return
+            taken = duration(runs[name])
+            if counts:
+                times[name].append(taken)
+
+    benchmark.pedantic(runs[OURS], setup=until_our_round, rounds=plan.count((OURS, True)))
+    until_our_round()
+    times[OURS] = list(benchmark.stats.stats.data)
+    return {name: rounds or [trials[name]] for name, rounds in times.items()}
+
+
+def _plan(trials: dict[str, float], seconds: float) -> Iterator[tuple[str, bool]]:
+    """Who is called, and whether it counts. A quick contender's turn opens by warming the caches."""
+    rounds = {name: _rounds(name, trial, seconds) for name, trial in trials.items()}
+    for turn in range(_TURNS):
+        for name, total in rounds.items():
+            due = round(total * (turn + 1) / _TURNS) - round(total * turn / _TURNS)
+            if due and trials[name] < _WARMED_BELOW and seconds:
+                yield name, False
+            yield from [(name, True)] * due
+
+
+def _rounds(name: str, trial: float, seconds: float) -> int:
+    fitting = seconds / trial
+    if name == OURS:
+        fewest = max(1, min(_TURNS, int(_OUR_MOST_SHARES * fitting)))
+    else:
+        fewest = min(3, int(_MOST_SHARES * fitting))
+        fewest = 0 if fewest < 2 else fewest
+    return max(fewest, min(math.floor(fitting), _TURNS * _MOST_PER_TURN))

@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterable
 import torch
 from torch import Tensor
 
+_GKDE_HOPS = 6  # a node further away adds less than float32 can show
+
 
 def concrete(shape: torch.Size, keep_logit: Tensor, temperature: float) -> Tensor:
     """A relaxed Bernoulli mask."""
@@ -23,15 +25,18 @@ def by_block(product: Callable[[Tensor], Tensor], x: Tensor, blocks: int) -> Ten
     return torch.cat([product(block) for block in x.tensor_split(blocks, dim=1)], dim=1)
 
 
-def uncertainty(chunks: Iterable[Tensor]) -> dict[str, Tensor]:
-    """The fields of `graphuq.ops.Uncertainty`, from chunks of log-evidence [N, samples, K]."""
+def summed_measures(log_evidence: Tensor) -> dict[str, Tensor]:
+    """Over the samples of a chunk [N, samples, K]."""
+    measures = _measures(log_evidence.permute(2, 1, 0).contiguous())
+    return {name: values.sum(-2) for name, values in measures.items()}
+
+
+def uncertainty(chunks: Iterable[dict[str, Tensor]], samples: int) -> dict[str, Tensor]:
+    """The fields of `graphuq.ops.Uncertainty`, from each chunk's `summed_measures`."""
     sums: dict[str, Tensor] = {}
-    count = 0
     for chunk in chunks:
-        count += chunk.shape[1]
-        for name, values in _measures(chunk.permute(2, 1, 0).contiguous()).items():
-            sums[name] = sums.get(name, 0) + values.sum(-2)
-    means = {name: total / count for name, total in sums.items()}
+        sums = {name: sums.get(name, 0) + values for name, values in chunk.items()}
+    means = {name: total / samples for name, total in sums.items()}
     entropy = _entropy(means["probs"])
     return means | {
         "probs": means["probs"].t(),
@@ -73,6 +78,24 @@ def _dissonance(belief: Tensor) -> Tensor:
     return 2 * balanced.div_(others).mul_(belief).sum(0)
 
 
+def gkde_prior(
+    propagate: Callable[[Tensor], Tensor], nodes: Tensor, labels: Tensor, shape: tuple[int, int]
+) -> Tensor:
+    """α [N, K] at σ = 1, by a search from all labelled nodes at once.
+
+    `propagate` sums over each node's neighbours and itself, with any positive weights.
+    """
+    one_hot = torch.nn.functional.one_hot(labels, shape[1]).float()
+    reached = one_hot.new_zeros(shape[0], len(nodes))
+    reached[nodes, torch.arange(len(nodes), device=nodes.device)] = 1
+    alpha, before = 1 + reached @ one_hot, reached @ one_hot
+    for hops in range(1, _GKDE_HOPS + 1):
+        reached = propagate(reached).sign_()
+        within = reached @ one_hot
+        alpha, before = alpha.add_(within - before, alpha=math.exp(-(hops**2) / 2)), within
+    return alpha
+
+
 class SubjectiveLoss:
     """The Bayes risk on the training nodes, and on all nodes the KL to a prior and to a teacher."""
 
@@ -83,7 +106,7 @@ class SubjectiveLoss:
         self.prior_log_beta = (prior.lgamma().sum(1) - prior.sum(1).lgamma()).mean()
         self.prior_strength = prior.sum(1)
 
-    def __call__(self, log_evidence: Tensor, prior_weight: float, teacher_weight: float) -> Tensor:
+    def __call__(self, log_evidence: Tensor, prior_weight: float, teacher_weight: float | Tensor) -> Tensor:
         alpha = log_evidence.t().contiguous().exp() + 1
         strength = alpha.sum(0)
         probs = alpha / strength

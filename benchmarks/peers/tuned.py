@@ -1,82 +1,93 @@
 """The best that plain torch allows: cached CSR forms, sparse features and no per-edge features."""
 
-from itertools import pairwise
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import dropout, embedding_bag
 
+from .engines import Engine, csr_tensor
 from .formulas import concrete
 
 
 class Csr:
-    """A cached pattern that takes new values on each product, by MKL or cuSPARSE.
+    """A cached pattern that takes new values on each product."""
 
-    Indices are int32: cuSPARSE reads half the bytes, and MKL would convert int64 on every call.
-    """
-
-    def __init__(self, rows: Tensor, columns: Tensor, shape: tuple[int, int]):
+    def __init__(self, rows: Tensor, columns: Tensor, num_rows: int, engine: Engine):
         """The entries come sorted by row."""
-        self.offsets = torch.searchsorted(rows, torch.arange(shape[0] + 1, device=rows.device)).int()
-        self.columns, self.shape = columns.int(), shape
+        self.offsets = torch.searchsorted(rows, torch.arange(num_rows + 1, device=rows.device))
+        self.offsets, self.columns = self.offsets.to(engine.index), columns.to(engine.index)
+        self.engine = engine
 
-    def times(self, values: Tensor, x: Tensor) -> Tensor:
-        matrix = torch.sparse_csr_tensor(
-            self.offsets, self.columns, values, self.shape, check_invariants=False
-        )
-        out = x.new_empty(self.shape[0], x.shape[1])
-        return torch.addmm(out, matrix, x, beta=0, out=out)  # `matrix @ x` would zero the result first
-
-
-class Bags(Csr):
-    """The same product by `embedding_bag`, whose CPU kernel can beat MKL's."""
-
-    def times(self, values: Tensor, x: Tensor) -> Tensor:
-        return embedding_bag(
-            self.columns, x, self.offsets, mode="sum", per_sample_weights=values, include_last_offset=True
-        )
+    def times(self, values: Tensor | None, x: Tensor, drop: float = 0.0) -> Tensor:
+        """A share `drop` of the values is 0."""
+        offsets, columns = self.offsets, self.columns
+        if values is not None and not self.engine.compiles and drop * x.shape[1] > self.engine.compacts_from:
+            kept = values.nonzero()[:, 0]
+            offsets = torch.searchsorted(kept, offsets).to(offsets.dtype)
+            columns, values = columns.index_select(0, kept), values.index_select(0, kept)
+        return self.engine.product(offsets, columns, values, x)
 
 
 class Matrix:
-    """A sparse matrix, and from the first backward pass on its transpose."""
+    """A sparse matrix, with its transpose if there is to be a backward pass."""
 
-    def __init__(self, rows: Tensor, columns: Tensor, values: Tensor, shape: Any, engine: type[Csr]):
-        self.csr, self.values = engine(rows, columns, tuple(shape)), values
-        self._ends = rows, columns
-        self._transpose: tuple[Csr, Tensor] | None = None
-
-    def transposed_times(self, values: Tensor, x: Tensor) -> Tensor:
-        if self._transpose is None:
-            rows, columns = self._ends
+    def __init__(
+        self,
+        rows: Tensor,
+        columns: Tensor,
+        values: Tensor,
+        shape: Sequence[int],
+        engine: Engine,
+        backward: bool = True,
+    ):
+        self.csr, self.values = Csr(rows, columns, shape[0], engine), values
+        if backward:
             columns, order = columns.sort(stable=True)
-            self._transpose = type(self.csr)(columns, rows[order], self.csr.shape[::-1]), order.int()
-        transpose, order = self._transpose
-        return transpose.times(values.index_select(0, order), x)
+            self.transpose, self.order = Csr(columns, rows[order], shape[1], engine), order.int()
+            self.transposed_values = values.detach()[order]
+
+    def transposed_times(self, values: Tensor, x: Tensor, drop: float = 0.0) -> Tensor:
+        return self.transpose.times(values.index_select(0, self.order), x, drop)
 
 
-def adjacency(edge_index: Tensor, weight: Tensor, num_nodes: int, engine: type[Csr]) -> Matrix:
+def adjacency(
+    edge_index: Tensor, weight: Tensor, num_nodes: int, engine: Engine, backward: bool = True
+) -> Matrix:
     """The edges come sorted by target."""
-    return Matrix(edge_index[1], edge_index[0], weight, (num_nodes, num_nodes), engine)
+    return Matrix(edge_index[1], edge_index[0], weight, (num_nodes, num_nodes), engine, backward)
 
 
-def sparse_features(x: Tensor, engine: type[Csr]) -> Matrix:
+def sparse_features(x: Tensor, engine: Engine, drop: float) -> Matrix:
+    """Rescaled for that much dropout."""
     entries = x.to_sparse_coo()
     nodes, features = entries.indices()
-    return Matrix(nodes, features, entries.values(), x.shape, engine)
+    return Matrix(nodes, features, entries.values() / (1 - drop), x.shape, engine)
 
 
 class _Product(torch.autograd.Function):
     """torch's own backward pass would transpose the matrix each time."""
 
     @staticmethod
-    def forward(ctx: Any, matrix: Matrix, values: Tensor, x: Tensor) -> Tensor:
-        ctx.matrix, ctx.values = matrix, values
-        return matrix.csr.times(values, x)
+    def forward(ctx: Any, matrix: Matrix, x: Tensor) -> Tensor:
+        ctx.matrix = matrix
+        return matrix.csr.times(matrix.values, x)
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[None, None, Tensor]:
-        return None, None, ctx.matrix.transposed_times(ctx.values, grad.contiguous())
+    def backward(ctx: Any, grad: Tensor) -> tuple[None, Tensor]:
+        return None, ctx.matrix.transpose.times(ctx.matrix.transposed_values, grad.contiguous())
+
+
+class _DroppedProduct(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, matrix: Matrix, values: Tensor, x: Tensor, drop: float) -> Tensor:
+        ctx.matrix, ctx.drop = matrix, drop
+        ctx.save_for_backward(values)
+        return matrix.csr.times(values, x, drop)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[None, None, Tensor, None]:
+        return None, None, ctx.matrix.transposed_times(*ctx.saved_tensors, grad.contiguous(), ctx.drop), None
 
 
 class _RelaxedProduct(torch.autograd.Function):
@@ -99,47 +110,105 @@ class _RelaxedProduct(torch.autograd.Function):
         return None, ctx.matrix.transposed_times(values, grad), grad_logit, None
 
 
-def dropped_product(matrix: Matrix, x: Tensor, drop: float) -> Tensor:
+def _entry_dots(offsets: Tensor, columns: Tensor, grad: Tensor, x: Tensor) -> Tensor:
+    """grad[row] · x[column] for each entry."""
+    pattern = csr_tensor(offsets, columns, x.new_zeros(len(columns)), len(x))
+    return torch.sparse.sampled_addmm(pattern, grad, x.t(), beta=0).values()
+
+
+_hidden_entry_dots = torch.library.custom_op("peers::entry_dots", _entry_dots, mutates_args=())
+_hidden_entry_dots.register_fake(lambda _, columns, grad, x: x.new_empty(columns.shape))
+
+
+class _LearntProduct(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, matrix: Matrix, values: Tensor, x: Tensor) -> Tensor:
+        ctx.matrix = matrix
+        ctx.save_for_backward(values, x)
+        return matrix.csr.times(values.detach(), x)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[None, Tensor, Tensor]:
+        (values, x), csr, grad = ctx.saved_tensors, ctx.matrix.csr, grad.contiguous()
+        to_values = _hidden_entry_dots(csr.offsets, csr.columns, grad, x)
+        return None, to_values, ctx.matrix.transposed_times(values, grad)
+
+
+def kept(shape: Sequence[int], drop: float, device: torch.device) -> Tensor:
+    """A mask of ones and zeros. `bernoulli_` is slower."""
+    return torch.rand(shape, device=device).ge_(drop)
+
+
+def dropout(x: Tensor, drop: float) -> Tensor:
+    if drop == 0 or x.is_cuda:  # one fused kernel there
+        return torch.nn.functional.dropout(x, drop)
+    return x * kept(x.shape, drop, x.device).div_(1 - drop)
+
+
+def dropped_product(matrix: Matrix, x: Tensor, drop: float = 0.0) -> Tensor:
     """Each entry is dropped with probability `drop`. Rescaling is cheaper once, in the cached values."""
-    values = matrix.values
-    if drop > 0:
-        values = torch.rand(len(values), device=values.device).ge_(drop).mul_(values)
-    return _Product.apply(matrix, values, x)
+    if drop == 0:
+        return _Product.apply(matrix, x)
+    return _DroppedProduct.apply(
+        matrix, kept(matrix.values.shape, drop, x.device).mul_(matrix.values), x, drop
+    )
 
 
 def relaxed_product(matrix: Matrix, x: Tensor, keep_logit: Tensor, temperature: float) -> Tensor:
     return _RelaxedProduct.apply(matrix, x.contiguous(), keep_logit, temperature)
 
 
+def learnt_product(matrix: Matrix, values: Tensor, x: Tensor) -> Tensor:
+    """Differentiable in the values too."""
+    return _LearntProduct.apply(matrix, values, x)
+
+
+class Attention:
+    """Only scalars are stored per edge and head. The heads are the diagonal blocks of one matrix."""
+
+    def __init__(self, edge_index: Tensor, num_nodes: int, heads: int, engine: Engine):
+        """The edges come sorted by target, and every node has one."""
+        self.source, self.target = edge_index
+        self.offsets = Csr(self.target, self.source, num_nodes, engine).offsets.long()
+        shifts = num_nodes * torch.arange(heads, device=edge_index.device)
+        blocks = (edge_index.unsqueeze(1) + shifts.unsqueeze(1)).flatten(1)
+        self.matrix = adjacency(blocks, torch.ones_like(blocks[0]), heads * num_nodes, engine)
+
+    def __call__(self, x: Tensor, source_score: Tensor, target_score: Tensor, drop: float) -> Tensor:
+        raw = source_score.index_select(0, self.source) + target_score.index_select(0, self.target)
+        score = torch.nn.functional.leaky_relu_(raw, 0.2)
+        peak = torch.segment_reduce(score.detach(), "max", offsets=self.offsets, unsafe=True)
+        weight = (score - peak.index_select(0, self.target)).exp_()
+        total = torch.zeros_like(peak).scatter_add_(0, self.target.unsqueeze(1).expand_as(weight), weight)
+        if drop > 0:
+            weight = weight * kept(weight.shape, drop, x.device)
+        out = learnt_product(self.matrix, weight.t().flatten(), x.transpose(0, 1).flatten(0, 1))
+        return out.unflatten(0, (x.shape[1], -1)).transpose(0, 1) / (total * (1 - drop)).unsqueeze(2)
+
+
 class Gcn(torch.nn.Module):
-    """Dropout and a convolution, twice, without bias and on sparse features."""
+    """Dropout and a convolution, twice, on sparse features."""
 
-    def __init__(self, x: Tensor, graph: Matrix, widths: list[int], drop: float):
+    def __init__(self, features: Matrix, graph: Matrix, layers: list[dict[str, Tensor]], drop: float):
+        """`layers` holds each layer's first `lin.weight`, and its `bias` if it has one."""
         super().__init__()
-        self.features = sparse_features(x / (1 - drop), type(graph.csr))
-        self.graph, self.drop = graph, drop
-        self.weights = torch.nn.ParameterList(torch.empty(shape) for shape in pairwise(widths))
-
-    def layers(self) -> list[Tensor]:
-        """Each layer's weight, as a view [outputs, inputs]."""
-        return [weight.t() for weight in self.weights]
+        self.features, self.graph, self.drop = features, graph, drop
+        self.weights = torch.nn.ParameterList(layer["lin.weight"].t().contiguous() for layer in layers)
+        self.biases = torch.nn.ParameterList(layer["bias"].clone() for layer in layers if "bias" in layer)
 
     def forward(self) -> Tensor:
-        first, second = self.weights
-        hidden = dropped_product(self.graph, dropped_product(self.features, first, self.drop), 0)
-        return dropped_product(self.graph, self._dropout(hidden.relu()) @ second, 0)
+        drop = self.drop if self.training else 0.0
+        first = self.weights[0] if self.training else self.weights[0] * (1 - self.drop)
+        hidden = self._convolve(0, dropped_product(self.features, first, drop))
+        return self._convolve(1, dropout(hidden.relu(), drop) @ self.weights[1])
 
     def sample(self, count: int) -> Tensor:
         """[N, count, K]. The samples lie side by side, and so share their passes over the edges."""
         first, second = self.weights
         messages = torch.stack([dropped_product(self.features, first, self.drop) for _ in range(count)], 1)
-        hidden = self._dropout(self._propagate(messages).relu_())
-        return self._propagate(hidden @ second)
+        return self._convolve(1, dropout(self._convolve(0, messages).relu_(), self.drop) @ second)
 
-    def _propagate(self, samples: Tensor) -> Tensor:
-        return dropped_product(self.graph, samples.flatten(1), 0).view_as(samples)
-
-    def _dropout(self, x: Tensor) -> Tensor:
-        if x.is_cuda:  # one fused kernel there, but the slow `bernoulli_` on the CPU
-            return dropout(x, self.drop)
-        return x * torch.rand(x.shape).ge_(self.drop).div_(1 - self.drop)
+    def _convolve(self, depth: int, messages: Tensor) -> Tensor:
+        out = dropped_product(self.graph, messages.flatten(1))
+        out = out.view_as(messages) if messages.dim() > 2 else out
+        return out + self.biases[depth] if len(self.biases) else out

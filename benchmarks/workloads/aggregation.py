@@ -1,8 +1,7 @@
-"""One sparse aggregation over a normalised graph, under hard or relaxed masks."""
+"""One sparse aggregation over a normalised graph: under hard masks, relaxed masks or learnt weights."""
 
-import copy
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Iterable
+from functools import cached_property, partial
 
 import torch
 from torch import Tensor
@@ -14,96 +13,157 @@ from graphuq_kernels.reference.draws import levels
 from graphuq_kernels.spec import LEVEL_BITS, Mask
 
 from ..graphs import normalized_edges
-from ..peers import pyg, tuned
+from ..peers import engines, pyg, tuned
 from ..peers.formulas import by_block
-from .base import Run, TunedWorkload, assert_same, drawing, random_features
+from .base import Operation, Run, assert_same, size
+
+_MOST_MESSAGES = 1 << 28  # floats. Beyond that a peer that stores them takes many seconds a call
+_CHECKED_WIDTH = 8
 
 
-class _OnEdges(TunedWorkload):
-    def __init__(self, data: gq.Dataset, width: int, blocks: int):
+class OnEdges(Operation):
+    def __init__(self, data: gq.Dataset, backward: bool):
+        super().__init__(data, backward)
         self.edge_index, self.weight = normalized_edges(data.graph)
-        self.x = random_features(data.graph.num_nodes, width, data.graph.device)
-        self.blocks = blocks
 
+    @cached_property
     def graph(self) -> gq.Graph:
-        return gq.Graph(self.edge_index, len(self.x), self.weight)
+        return gq.Graph(self.edge_index, self.nodes, self.weight)
+
+    def matrix(self, engine: engines.Engine, drop: float = 0.0) -> tuned.Matrix:
+        return tuned.adjacency(self.edge_index, self.weight / (1 - drop), self.nodes, engine, self.backward)
+
+    def masks(self, drop: float, blocks: int = 1) -> Iterable[Tensor]:
+        return gq.ops.edge_mask(self.graph, drop=drop, blocks=blocks, seed=0).unbind(1) if drop else ()
+
+    def product_bytes(self, x: Tensor) -> int:
+        """Of one pass: a column and a weight per edge, an offset per node, x and the result."""
+        return 8 * len(self.weight) + 8 * self.nodes + 2 * size(x)
 
 
-class Aggregation(_OnEdges):
-    """The forward pass, with edges dropped and the rest rescaled."""
+def _dropped_blocks(matrix: tuned.Matrix, x: Tensor, drop: float, blocks: int) -> Tensor:
+    return by_block(partial(tuned.dropped_product, matrix, drop=drop), x, blocks)
 
-    def __init__(self, data: gq.Dataset, *, width: int, drop: float, blocks: int = 1):
-        super().__init__(data, width, blocks)
-        self.drop = drop
 
-    def graphuq(self) -> Callable[..., Tensor]:
-        return partial(gq.ops.aggregate, self.graph(), self.x, drop=self.drop, blocks=self.blocks)
+class Aggregation(OnEdges):
+    """Edges are dropped and the rest rescaled.
 
-    def one_block(self) -> Run:
-        return partial(self.graphuq(), blocks=1)
+    The `kept_` contenders are yardsticks and not peers: they are handed the kept edges for nothing.
+    """
 
-    def tuned(self, engine: type[tuned.Csr]) -> Run:
-        matrix = tuned.adjacency(self.edge_index, self.weight / (1 - self.drop), len(self.x), engine)
-        return self._peer(partial(tuned.dropped_product, matrix))
+    def __init__(self, data: gq.Dataset, *, width: int, drop: float, blocks: int = 1, backward: bool = False):
+        super().__init__(data, backward)
+        self.x, self.drop, self.blocks = self.leaf(self.random(self.nodes, width)), drop, blocks
+        self.drops, self.moved_bytes = drop > 0, (1 + backward) * self.product_bytes(self.x)
+
+    def ours(self, seed: int | None) -> Tensor:
+        return gq.ops.aggregate(self.graph, self.x, drop=self.drop, blocks=self.blocks, seed=seed)
+
+    def draws(self) -> Iterable[Tensor]:
+        return self.masks(self.drop, self.blocks)
+
+    def tuned(self, engine: engines.Engine) -> Run:
+        product = engine.finish(_dropped_blocks, dynamic=True)  # one compilation serves every size
+        return self.passes(product, self.matrix(engine, self.drop), self.x, self.drop, self.blocks)
 
     def pyg(self) -> Run:
-        return self._peer(partial(pyg.dropped_product, self.edge_index, self.weight / (1 - self.drop)))
+        product = partial(pyg.dropped_product, self.edge_index, self.weight / (1 - self.drop), drop=self.drop)
+        return self.passes(by_block, product, self.x, self.blocks)
 
-    def _peer(self, product: Callable[..., Tensor]) -> Run:
-        return partial(by_block, partial(product, drop=self.drop), self.x, self.blocks)
+    @cached_property
+    def _kept(self) -> Tensor:
+        (mask,) = self.draws()
+        return self.edge_index[:, mask]
 
-    def check(self, peer: str) -> None:
-        """A peer that is given our mask gets our sums."""
-        if peer == "one_block":  # another sum, so each is held to tuned torch
-            single = copy.copy(self)
-            single.blocks = 1
-            single.check("tuned_torch")
-            return self.check("tuned_torch")
-        run, graph = self.prepare(peer), self.graph()
-        with drawing(gq.ops.edge_mask(graph, drop=self.drop, blocks=self.blocks, seed=0).unbind(1)):
-            theirs = run()
-        assert_same([theirs], [gq.ops.aggregate(graph, self.x, drop=self.drop, blocks=self.blocks, seed=0)])
+    def kept_bags(self) -> Run:
+        return partial(tuned.Csr(*self._kept.flip(0).unbind(), self.nodes, engines.BAGS).times, None, self.x)
+
+    def kept_csr(self) -> Run:
+        csr = tuned.Csr(*self._kept.flip(0).unbind(), self.nodes, engines.CSR)
+        return partial(csr.times, self.x.new_ones(len(csr.columns)), self.x)
+
+    def kept_graphuq(self) -> Run:
+        return partial(gq.ops.aggregate, gq.Graph(self._kept, self.nodes), self.x)
+
+    def check(self, peer: str, run: Run) -> None:
+        width = self.x.shape[1]
+        if peer.startswith("kept_"):
+            unweighted = gq.Graph(self.edge_index, self.nodes)
+            assert_same(
+                [run()], [gq.ops.aggregate(unweighted, self.x, drop=self.drop, rescale=False, seed=0)]
+            )
+        elif peer in ("pyg", "torch_scatter", "torch_sparse") and len(self.weight) * width > _MOST_MESSAGES:
+            self._narrow.check_in_full(peer)
+        else:
+            super().check(peer, run)
+
+    @cached_property
+    def _narrow(self) -> "Aggregation":
+        narrow = Aggregation(
+            self.data, width=_CHECKED_WIDTH, drop=self.drop, blocks=self.blocks, backward=self.backward
+        )
+        narrow.graph = self.graph
+        return narrow
+
+    def check_in_full(self, peer: str) -> None:
+        super().check(peer, self.prepare(peer))
 
 
-class RelaxedAggregation(_OnEdges):
-    """Forward and backward under concrete masks, with gradients to x and to the keep rate's logit."""
+class Relaxed(OnEdges):
+    """What work under concrete masks shares: a keep rate to learn, and the peers' products."""
 
     TEMPERATURE = 0.67
+    drops = True
+
+    def uniforms(self, mask: Mask) -> Iterable[Tensor]:
+        source, target = self.edge_index
+        return ((levels(source, target, mask)[:, 0] + 0.5) / 2**LEVEL_BITS).unbind(1)
+
+
+class RelaxedAggregation(Relaxed):
+    """Forward and backward under concrete masks, with gradients to x and to the keep rate's logit."""
 
     def __init__(self, data: gq.Dataset, *, width: int, blocks: int):
-        super().__init__(data, width, blocks)
-        # Leaning on x keeps the rate's gradient from being a sum that cancels.
-        self.grad = self.x + random_features(len(self.x), width, self.x.device, seed=1)
-        self.x.requires_grad_()
-        self.keep_logit = self.x.new_tensor(0.3, requires_grad=True)
-
-    def graphuq(self, seed: int | None = None) -> Run:
-        adjacency = self.graph().adjacency
-        return lambda: self._with_gradients(masked_product(adjacency, self.x, self._mask(seed)))
-
-    def tuned(self, engine: type[tuned.Csr]) -> Run:
-        matrix = tuned.adjacency(self.edge_index, self.weight, len(self.x), engine)
-        return self._peer(partial(tuned.relaxed_product, matrix))
-
-    def pyg(self) -> Run:
-        return self._peer(partial(pyg.relaxed_product, self.edge_index, self.weight))
-
-    def _peer(self, product: Callable[..., Tensor]) -> Run:
-        product = partial(product, keep_logit=self.keep_logit, temperature=self.TEMPERATURE)
-        return lambda: self._with_gradients(by_block(product, self.x, self.blocks))
+        super().__init__(data, backward=True)
+        self.x, self.blocks = self.leaf(self.random(self.nodes, width)), blocks
+        self.keep_logit = self.leaf(self.x.new_tensor(0.3))
+        self.moved_bytes = 2 * self.product_bytes(self.x) + size(self.x)
 
     def _mask(self, seed: int | None) -> Mask:
         drop = (-self.keep_logit.double()).sigmoid()
-        return as_key(seed, self.x.device).mask(drop, blocks=self.blocks, temperature=self.TEMPERATURE)
+        return as_key(seed, self.device).mask(drop, blocks=self.blocks, temperature=self.TEMPERATURE)
 
-    def _with_gradients(self, out: Tensor) -> list[Tensor]:
-        return [out.detach(), *torch.autograd.grad(out, [self.x, self.keep_logit], self.grad)]
+    def ours(self, seed: int | None) -> Tensor:
+        return masked_product(self.graph.adjacency, self.x, self._mask(seed))
 
-    def check(self, peer: str) -> None:
-        """A peer that is given our draws gets our sums and both gradients."""
-        run = self.prepare(peer)
-        source, target = self.edge_index
-        uniforms = (levels(source, target, self._mask(seed=0))[:, 0] + 0.5) / 2**LEVEL_BITS
-        with drawing(uniforms.unbind(1)):
-            theirs = run()
-        assert_same(theirs, self.graphuq(seed=0)())
+    def draws(self) -> Iterable[Tensor]:
+        return self.uniforms(self._mask(seed=0))
+
+    def tuned(self, engine: engines.Engine) -> Run:
+        product = self._with_rate(partial(tuned.relaxed_product, self.matrix(engine)))
+        return self.passes(engine.finish(lambda: by_block(product, self.x, self.blocks)))
+
+    def pyg(self) -> Run:
+        product = self._with_rate(partial(pyg.relaxed_product, self.edge_index, self.weight))
+        return self.passes(by_block, product, self.x, self.blocks)
+
+    def _with_rate(self, product: partial[Tensor]) -> partial[Tensor]:
+        return partial(product, keep_logit=self.keep_logit, temperature=self.TEMPERATURE)
+
+
+class LearntAggregation(OnEdges):
+    """Forward and backward with no mask, with gradients to x and to each edge's weight."""
+
+    def __init__(self, data: gq.Dataset, *, width: int):
+        super().__init__(data, backward=True)
+        self.x, self.weight = self.leaf(self.random(self.nodes, width)), self.leaf(self.weight.clone())
+        self.moved_bytes = 2 * self.product_bytes(self.x) + size(self.x, self.weight)
+
+    def ours(self, seed: int | None) -> Tensor:
+        return gq.ops.aggregate(self.graph, self.x)
+
+    def tuned(self, engine: engines.Engine) -> Run:
+        return self.passes(engine.finish(tuned.learnt_product), self.matrix(engine), self.weight, self.x)
+
+    def pyg(self) -> Run:
+        return self.passes(pyg.weighted_sum, self.x, self.edge_index, self.weight)

@@ -1,54 +1,39 @@
-"""One attention layer in training."""
+"""The attention kernel, from scores to the weighted sum."""
 
-from typing import Any
-from unittest import mock
-
-import torch
-import torch_geometric  # type: ignore[import-untyped]
-from torch import Tensor
+from collections.abc import Iterable
 
 import graphuq as gq
+from torch import Tensor
 
-from .base import Run, Workload, assert_same, random_features
+from ..peers import pyg, tuned
+from ..peers.engines import Engine
+from .aggregation import OnEdges
+from .base import Run, size
 
 
-class Attention(Workload):
-    """`GATConv` forward, and backward to its parameters. Both layers take the same dense tensor."""
+class Attention(OnEdges):
+    tolerance = 1e-3  # a score within rounding of 0 may take either slope of the leaky ReLU
 
-    def __init__(
-        self, data: gq.Dataset, *, heads: int, channels: int, dropout: float, features: int | None = None
-    ):
-        """`features` replaces the data's own by that many random ones."""
-        nodes, device = data.graph.num_nodes, data.graph.device
-        self.x = data.x.to_dense() if features is None else random_features(nodes, features, device)
-        self.grad = random_features(nodes, heads * channels, device, seed=1)
-        self.edge_index, self.heads, self.dropout = data.graph.edge_index, heads, dropout
-        self.conv = gq.nn.GATConv(self.x.shape[1], channels, heads, dropout=dropout).to(device)
+    def __init__(self, data: gq.Dataset, *, heads: int, width: int, drop: float, backward: bool = False):
+        """`width` is that of all heads together."""
+        super().__init__(data, backward)
+        self.heads, self.drop, self.drops = heads, drop, drop > 0
+        shapes = (heads, width // heads), (heads,), (heads,)
+        self.x, self.source_score, self.target_score = (
+            self.leaf(self.random(self.nodes, *shape)) for shape in shapes
+        )
+        forward = 4 * len(self.weight) + 8 * self.nodes + size(self.x, *self.leaves)
+        self.moved_bytes = 2 * forward + size(*self.leaves) if backward else forward
 
-    def graphuq(self, seed: int | None = None) -> Run:
-        return self._pass(self.conv, gq.Graph(self.edge_index, len(self.x)), seed=seed)
+    def ours(self, seed: int | None) -> Tensor:
+        return gq.ops.attend(self.graph, *self.leaves, drop=self.drop, seed=seed)
+
+    def draws(self) -> Iterable[Tensor]:
+        return [gq.ops.edge_mask(self.graph, drop=self.drop, blocks=self.heads, seed=0)] if self.drop else []
+
+    def tuned(self, engine: Engine) -> Run:
+        attend = tuned.Attention(self.edge_index, self.nodes, self.heads, engine)
+        return self.passes(engine.finish(attend), *self.leaves, self.drop)
 
     def pyg(self) -> Run:
-        conv = torch_geometric.nn.GATConv(
-            self.conv.in_channels, self.conv.out_channels, self.heads, dropout=self.dropout
-        )
-        conv.load_state_dict(self.conv.state_dict())
-        return self._pass(conv.to(self.x.device), self.edge_index)
-
-    def _pass(self, conv: torch.nn.Module, edges: Any, **options: Any) -> Run:
-        parameters = [parameter for _, parameter in sorted(conv.named_parameters())]
-
-        def run() -> list[Tensor]:
-            out = conv(self.x, edges, **options)
-            return [out.detach(), *torch.autograd.grad(out, parameters, self.grad)]
-
-        return run
-
-    def check(self, peer: str) -> None:
-        """PyG, given our mask, gets our output and gradients."""
-        looped = gq.Graph(self.edge_index, len(self.x)).normalized()  # in the order of PyG's edges
-        gate = gq.ops.edge_mask(looped, drop=self.dropout, blocks=self.heads, seed=0) / (1 - self.dropout)
-        with mock.patch("torch.nn.functional.dropout", lambda alpha, **_: alpha * gate):
-            theirs = self.prepare(peer)()
-        # A score within rounding of 0 may take either slope of the leaky ReLU.
-        assert_same(theirs, self.graphuq(seed=0)(), tolerance=1e-3)
+        return self.passes(pyg.attend, self.edge_index, *self.leaves, self.drop)

@@ -9,56 +9,124 @@ from unittest import mock
 import torch
 from torch import Tensor
 
-from ..peers import tuned
+import graphuq as gq
+
+from ..peers.engines import Engine, engines
 
 Run = Callable[[], Any]
 
 
 class Workload(ABC):
-    """Shared inputs, and one method per contender that sets up its caches and returns the call to time.
+    """Shared inputs, and one method per contender that sets up its caches and returns the call to time."""
 
-    A workload is pickled into the process that measures its memory.
-    """
+    drops = False  # whether the work draws masks
+    moved_bytes: int | None = None  # at the least: each input read once, and each result written once
+    note: str | None = None
+
+    def __init__(self, data: gq.Dataset):
+        self.data, self.device, self.nodes = data, data.graph.device, data.graph.num_nodes
 
     def prepare(self, contender: str) -> Run:
-        return getattr(self, contender)()
+        engine = engines(self.device).get(contender)
+        return getattr(self, contender)() if engine is None else self.tuned(engine)
 
     @abstractmethod
-    def check(self, peer: str) -> None:
-        """Raises unless the peer and graphuq compute the same."""
+    def graphuq(self) -> Run: ...
 
-    def shortened(self, contender: str) -> "Workload":
-        """What warms up and shows the memory of a contender too slow to run more than once."""
-        return self
-
-
-class TunedWorkload(Workload):
-    """Has tuned torch as a peer, over either of its sparse products."""
+    def tuned(self, engine: Engine) -> Run:
+        """Tuned torch over that sparse product, which makes all the peers that `engines` lists."""
+        raise NotImplementedError
 
     @abstractmethod
-    def tuned(self, engine: type[tuned.Csr]) -> Run: ...
+    def check(self, peer: str, run: Run) -> None:
+        """Raises unless the peer, whose prepared call is `run`, computes what graphuq does."""
 
-    def tuned_torch(self) -> Run:
-        return self.tuned(tuned.Csr)
-
-    def embedding_bag(self) -> Run:
-        return self.tuned(tuned.Bags)
+    def random(self, *shape: int) -> Tensor:
+        return torch.randn(shape, device=self.device)
 
 
-def random_features(rows: int, width: int, device: torch.device, seed: int = 0) -> Tensor:
-    return torch.randn(rows, width, generator=torch.Generator().manual_seed(seed)).to(device)
+class Operation(Workload):
+    """A function of tensors, with its gradients if `backward`. A peer given our draws must get our result."""
+
+    tolerance = 1e-4
+
+    def __init__(self, data: gq.Dataset, backward: bool):
+        super().__init__(data)
+        self.backward = backward
+        self.leaves: list[Tensor] = []
+        self._grad: Tensor | None = None
+
+    def leaf(self, tensor: Tensor) -> Tensor:
+        """An input whose gradient the backward pass gives."""
+        self.leaves.append(tensor.requires_grad_(self.backward))
+        return tensor
+
+    @abstractmethod
+    def ours(self, seed: int | None) -> Tensor: ...
+
+    def draws(self) -> Iterable[Tensor]:
+        """The uniforms behind our masks at seed 0, in the order that a peer asks for them."""
+        return ()
+
+    def graphuq(self) -> Run:
+        return self.passes(lambda: self.ours(None))
+
+    def passes(self, forward: Callable[..., Tensor], *arguments: Any) -> Run:
+        def run() -> list[Tensor]:
+            out = forward(*arguments)
+            if not self.backward:
+                return [out]
+            if self._grad is None:  # leaning on the result keeps a scalar's gradient from cancelling
+                self._grad = (out.detach() + out.detach().abs().mean() * torch.randn_like(out)).contiguous()
+            return [out.detach(), *torch.autograd.grad(out, self.leaves, self._grad)]
+
+        return run
+
+    def check(self, peer: str, run: Run) -> None:
+        ours = self.passes(self.ours, 0)()
+        if peer == "compiled" and self.drops:  # its draws cannot be replaced
+            return assert_same_scatter(run(), self.passes(self.ours, 1)(), ours)
+        with drawing(self.draws()):
+            theirs = run()
+        assert_same(theirs, ours, self.tolerance)
 
 
 @contextlib.contextmanager
 def drawing(uniforms: Iterable[Tensor]) -> Iterator[None]:
-    """Makes `torch.rand` return these, so that the very code that is timed runs under a given mask."""
-    with mock.patch("torch.rand", side_effect=[uniform.float().clone() for uniform in uniforms]):
+    """Makes torch draw these, so that the very code that is timed runs under a given mask."""
+    given = [uniform.to(torch.float32, copy=True) for uniform in uniforms]
+    if not given:
         yield
+        return
+
+    def dropout(x: Tensor, p: float, training: bool = True) -> Tensor:
+        return x * (given.pop(0) >= p) / (1 - p)
+
+    with (
+        mock.patch("torch.rand", lambda *_, **__: given.pop(0)),
+        mock.patch("torch.nn.functional.dropout", dropout),
+    ):
+        yield
+    assert not given, "the peer drew fewer masks"
 
 
 def assert_same(actual: Sequence[Tensor], expected: Sequence[Tensor], tolerance: float = 1e-4) -> None:
     """To within a share of each tensor's largest value: float32 sums in another order differ by that."""
     for one, other in zip(actual, expected, strict=True):
-        scale = other.abs().max().item()
+        assert one.shape == other.shape
+        error, scale = (one - other).abs().max().item(), other.abs().max().item()
         assert scale > 0, "a result of zeros proves nothing"
-        torch.testing.assert_close(one, other, rtol=0, atol=tolerance * scale, check_dtype=False)
+        assert error <= tolerance * scale, f"{list(one.shape)} is off by {error:.3g} of {scale:.3g}"
+
+
+def assert_same_scatter(theirs: Sequence[Tensor], ours: Sequence[Tensor], centre: Sequence[Tensor]) -> None:
+    """Under masks of its own, a peer strays from `centre` as far as we do. Small tensors cannot tell."""
+    large = [three for three in zip(theirs, ours, centre, strict=True) if three[0].numel() >= 500]
+    assert large
+    for one, other, middle in large:
+        ratio = (one - middle).abs().sqrt().mean().square() / (other - middle).abs().sqrt().mean().square()
+        assert 0.75 < ratio < 1.33, f"{list(one.shape)} strays {ratio:.2f} times as far as ours"
+
+
+def size(*tensors: Tensor) -> int:
+    return sum(tensor.nbytes for tensor in tensors)

@@ -12,7 +12,8 @@ from graphuq.ops.masks import as_key
 from graphuq.training import Trainer, start_training
 
 from ..graphs import normalized_edges
-from ..peers import dense, gdc, pyg
+from ..peers import dense, gdc, pyg, tuned
+from ..peers.engines import Engine
 from .base import Run, Workload
 from .training import assert_same_descent, copy_weights, descend, epochs, widths
 
@@ -34,32 +35,43 @@ _AUTHORS = {
     "kl_ramp": 20,
     "temperature": 0.67,
 }
+_SPARSE_BELOW = 0.1  # the density of features up to which a sparse product beats a dense one
 
 
 class GdcStep(Workload):
     """Rates, relaxed masks, forward, the loss with its KL and L2 terms, backward and Adam."""
 
+    drops = True
+
     def __init__(self, data: gq.Dataset, *, layers: int):
-        self.data, self.recipe = data, find_recipe("gcn-bbgdc", None, _AUTHORS | {"layers": layers})
+        super().__init__(data)
+        self.recipe = find_recipe("gcn-bbgdc", None, _AUTHORS | {"layers": layers})
 
     def _trainer(self) -> Trainer:
-        return start_training(self.data, self.recipe, as_key(0, self.data.graph.device))
+        return start_training(self.data, self.recipe, as_key(0, self.device))
 
     def graphuq(self) -> Run:
         return epochs(self._trainer().step)
+
+    def tuned(self, engine: Engine) -> Run:
+        matrix = tuned.adjacency(*normalized_edges(self.data.graph, "row"), self.nodes, engine)
+        return self._peer(partial(tuned.relaxed_product, matrix), engine)
 
     def pyg(self) -> Run:
         return self._peer(partial(pyg.relaxed_product, *normalized_edges(self.data.graph, "row")))
 
     def dense(self) -> Run:
-        matrix = dense.adjacency(*normalized_edges(self.data.graph, "row"), self.data.graph.num_nodes)
+        matrix = dense.adjacency(*normalized_edges(self.data.graph, "row"), self.nodes)
         return self._peer(partial(dense.relaxed_product, matrix))
 
-    def _peer(self, product: gdc.RelaxedProduct) -> Run:
-        recipe, ours, x = self.recipe, self._trainer(), self.data.x.to_dense()
+    def _peer(self, product: gdc.RelaxedProduct, engine: Engine | None = None) -> Run:
+        recipe, ours = self.recipe, self._trainer()
+        x: Tensor | tuned.Matrix = self.data.x.to_dense()
+        if engine is not None and x.count_nonzero() < _SPARSE_BELOW * x.numel():
+            x = tuned.sparse_features(self.data.x, engine, drop=0.0)
         nodes, labels = ours.objective.nodes, ours.objective.labels
         product = partial(product, temperature=recipe.temperature)
-        network = gdc.Network(widths(ours.model), recipe.blocks, product).to(x.device)
+        network = gdc.Network(widths(ours.model), recipe.blocks, product).to(self.device)
         parameters = [(layer.lin.weight, layer.lin.bias, layer.log_shapes) for layer in network.layers]
         copy_weights(ours.model, parameters, ("lin.weight", "bias", "rate.log_shapes"))
 
@@ -68,9 +80,11 @@ class GdcStep(Workload):
             penalties = (layer.penalty(recipe.rate_prior, kl_weight, recipe.l2) for layer in network.layers)
             return sum(penalties, start=torch.nn.functional.cross_entropy(network(x)[nodes], labels))
 
-        return descend(torch.optim.Adam(network.parameters(), lr=recipe.lr), loss)
+        return descend(
+            torch.optim.Adam(network.parameters(), lr=recipe.lr, fused=engine is not None or None), loss
+        )
 
-    def check(self, peer: str) -> None:
+    def check(self, peer: str, run: Run) -> None:
         """So hot that every gate is ½, a peer trains as we do. `RelaxedAggregation` checks the gates."""
         hot = copy.copy(self)
         hot.recipe = self.recipe.updated({"temperature": 1e9})

@@ -1,8 +1,10 @@
-"""Training and sampling `s-bgcn-t-k`, with the paper's settings for Cora."""
+"""Training and sampling `s-bgcn-t-k`, with the paper's settings for a dataset."""
 
 import copy
 import dataclasses
-from collections.abc import Iterator
+from abc import abstractmethod
+from collections.abc import Callable
+from functools import cached_property, partial
 from typing import Any, Self
 
 import torch
@@ -10,135 +12,154 @@ from torch import Tensor
 
 import graphuq as gq
 from graphuq.models.catalogue import find_recipe
-from graphuq.models.model import Model
+from graphuq.models.model import TEACHING, TRAINING, Model
+from graphuq.models.recipe import UNTIL_IT_STOPS
 from graphuq.ops.masks import as_key
 from graphuq.training import Trainer, start_training
+from graphuq.training.setup import new_model
 
-from ..graphs import normalized_edges
-from ..peers import formulas, pyg, tuned
-from .base import Run, TunedWorkload, assert_same
-from .training import assert_same_descent, copy_weights, descend, epochs, widths
+from ..peers import sbgcn
+from ..peers.engines import Engine
+from .base import Run, Workload, assert_same, assert_same_scatter
+from .training import assert_like_descent, assert_same_descent, descend, epochs, layer_states
 
-_TUNED_CHUNK = {"cpu": 16, "cuda": 128}  # samples that tuned torch takes together
+_MODEL = "s-bgcn-t-k"
 
 
-class _Sbgcn(TunedWorkload):
-    def __init__(self, data: gq.Dataset):
-        recipe = find_recipe("s-bgcn-t-k", "cora", {})
-        self.data, self.device = data, data.graph.device
-        self.trainer = start_training(data, recipe, as_key(0, self.device))
-        self.model = self.trainer.model
+class _Sbgcn(Workload):
+    drops = True
 
-    def without_dropout(self) -> Self:
-        model = Model(
-            dataclasses.replace(self.model.recipe, dropout=0.0),
-            self.model.num_features,
-            self.model.num_classes,
-        )
-        model.load_state_dict(self.model.state_dict())
-        plain = copy.copy(self)
-        plain.model = model.to(self.device)
-        return plain
+    def __init__(self, data: gq.Dataset, **settings: Any):
+        """A generated graph takes Cora's settings."""
+        super().__init__(dataclasses.replace(data, name=data.name or "cora"))
+        self.settings = {name: value for name, value in settings.items() if value is not None}
+        self.recipe = find_recipe(_MODEL, self.data.name, self.settings)
 
-    def tuned_network(self, engine: type[tuned.Csr]) -> tuned.Gcn:
-        graph = tuned.adjacency(*normalized_edges(self.data.graph), self.data.graph.num_nodes, engine)
-        return self._network(tuned.Gcn, graph)
+    def changed(self, **settings: Any) -> Self:
+        other = copy.copy(self)
+        other.settings, other.recipe = self.settings | settings, self.recipe.updated(settings)
+        return other
 
-    def pyg_network(self) -> pyg.Gcn:
-        return self._network(pyg.Gcn, self.data.graph.edge_index)
+    def tuned(self, engine: Engine) -> Run:
+        return self.peer(partial(sbgcn.Tuned, self.data, self.recipe, engine))
 
-    def _network(self, kind: Any, graph: Any) -> Any:
-        x = torch.nn.functional.normalize(self.data.x.to_dense(), p=1)
-        network = kind(x, graph, widths(self.model), self.model.recipe.dropout).to(self.device)
-        copy_weights(self.model, [[weight] for weight in network.layers()], ["lin.weight"])
-        return network
+    def pyg(self) -> Run:
+        return self.peer(partial(sbgcn.Pyg, self.data, self.recipe))
+
+    @abstractmethod
+    def peer(self, start: Callable[[], sbgcn.Peer]) -> Run: ...
+
+    def holding(self, weights: Model) -> Model:
+        """A model of the present recipe with those weights."""
+        model = Model(self.recipe, weights.num_features, weights.num_classes)
+        model.load_state_dict(weights.state_dict())
+        return model.to(self.device)
 
 
 class Epoch(_Sbgcn):
     """Forward, the three losses, backward and Adam. The teacher and the prior are ready beforehand."""
 
+    def __init__(self, data: gq.Dataset):
+        super().__init__(data, teacher_epochs=50)
+        self.trainer = start_training(self.data, self.recipe, as_key(0, self.device))
+
     def graphuq(self) -> Run:
-        model = copy.deepcopy(self.model)
+        model = self.holding(self.trainer.model)
         trainer = Trainer(model, self.data, model.inputs(self.data), self.trainer.key)
         trainer.lesson = self.trainer.lesson
         return epochs(trainer.step)
 
-    def tuned(self, engine: type[tuned.Csr]) -> Run:
-        return self._peer(self.tuned_network(engine), fused=True)
+    def peer(self, start: Callable[[], sbgcn.Peer]) -> Run:
+        peer, prior, lesson = start(), self.trainer.objective.prior, self.trainer.lesson
+        assert prior is not None and lesson is not None
+        network = peer.network(layer_states(self.trainer.model))
+        return descend(peer.optimiser(network), peer.student_loss(network, prior, lesson))
 
-    def pyg(self) -> Run:
-        return self._peer(self.pyg_network(), fused=None)
-
-    def _peer(self, network: torch.nn.Module, fused: bool | None) -> Run:
-        recipe, objective, lesson = self.model.recipe, self.trainer.objective, self.trainer.lesson
-        assert objective.prior is not None and lesson is not None
-        criterion = formulas.SubjectiveLoss(objective.nodes, objective.labels, objective.prior, lesson)
-        decayed, *others = network.parameters()
-        groups: list[Any] = [{"params": [decayed], "weight_decay": recipe.weight_decay}, {"params": others}]
-
-        def loss(epoch: int) -> Tensor:
-            teacher_weight = recipe.teacher_weight * min(1, epoch / recipe.teacher_ramp)
-            return criterion(network(), recipe.prior_weight, teacher_weight)
-
-        return descend(torch.optim.Adam(groups, lr=recipe.lr, fused=fused), loss)
-
-    def check(self, peer: str) -> None:
+    def check(self, peer: str, run: Run) -> None:
         """With dropout off, a peer trains as we do. `Prediction` checks the same networks' dropout."""
-        plain = self.without_dropout()
+        if peer == "compiled":  # with dropout on, which spares a second compilation
+            return assert_like_descent(run, self.graphuq(), steps=100)
+        plain = self.changed(dropout=0.0)
         assert_same_descent(plain.prepare(peer), plain.graphuq(), steps=20)
 
 
 class Prediction(_Sbgcn):
     """Monte Carlo samples of a trained model, reduced to every measure."""
 
-    FEW = 16
+    _FEW = 20
 
     def __init__(self, data: gq.Dataset, *, samples: int):
-        super().__init__(data)
-        self.trainer.run("", progress=False)
-        self.samples = samples
-
-    def with_samples(self, samples: int) -> Self:
-        other = copy.copy(self)
-        other.samples = samples
-        return other
-
-    def shortened(self, contender: str) -> Self:
-        return self.with_samples(self.FEW) if contender == "pyg" and self.device.type == "cpu" else self
+        super().__init__(data, samples=samples)
+        self.fitted = gq.fit(self.data, _MODEL, seed=0, **self.settings)
 
     def graphuq(self) -> Run:
-        return lambda: vars(self.model.predict(self.data, samples=self.samples))
+        model = self.holding(self.fitted)
+        model.calibration = self.fitted.calibration
+        return lambda: vars(model.predict(self.data))
 
-    def tuned(self, engine: type[tuned.Csr]) -> Run:
-        network, size = self.tuned_network(engine).requires_grad_(False), _TUNED_CHUNK[self.device.type]
+    def peer(self, start: Callable[[], sbgcn.Peer]) -> Run:
+        peer = start()
+        return partial(peer.predictor(peer.network(layer_states(self.fitted))), self.recipe.samples)
 
-        def chunks() -> Iterator[Tensor]:
-            for first in range(0, self.samples, size):
-                yield network.sample(min(size, self.samples - first))
+    def check(self, peer: str, run: Run) -> None:
+        """Without dropout the measures are ours; with it, they scatter about their mean as ours do."""
+        if peer == "compiled":  # as it is timed, which spares further compilations
+            few, theirs = self, run()
+        else:
+            plain = self.changed(dropout=0.0, samples=2)
+            _assert_same_measures(plain.prepare(peer)(), plain.graphuq()())
+            few = self.changed(samples=self._FEW)
+            theirs = few.prepare(peer)()
+        ours, many = few.graphuq()(), self.changed(samples=4 * few.recipe.samples).graphuq()()
+        assert_same_scatter(*([result[name] for name in theirs] for result in (theirs, ours, many)))
 
-        return lambda: formulas.uncertainty(chunks())
 
-    def pyg(self) -> Run:
-        network = self.pyg_network().requires_grad_(False)
-        return lambda: formulas.uncertainty(network().unsqueeze(1) for _ in range(self.samples))
+class FitAndPredict(_Sbgcn):
+    """From an edge list to every measure: the teacher, the prior, the student, a temperature, the samples.
 
-    def check(self, peer: str) -> None:
-        self._check_measures(peer)
-        self._check_dropout(peer)
+    Where the recipe stops early, all contenders run for as long as a trial of ours did.
+    """
 
-    def _check_measures(self, peer: str) -> None:
-        """With dropout off, the measures are ours. Epistemic uncertainty is then 0."""
-        plain = self.without_dropout().with_samples(2)
-        theirs, ours = plain.prepare(peer)(), plain.graphuq()()
-        for name in theirs.keys() - {"epistemic", "differential_entropy"}:
-            assert_same([theirs[name]], [ours[name]])
-        modest = ours["vacuity"] > 0.01  # with more evidence, the textbook form cancels in float32
-        assert_same([theirs["differential_entropy"][modest]], [ours["differential_entropy"][modest]])
+    def __init__(self, data: gq.Dataset, *, epochs: int | None = None, samples: int | None = None):
+        super().__init__(data, epochs=epochs, teacher_epochs=epochs, samples=samples)
+        if self.recipe.select != "last":
+            teacher, student = (
+                gq.fit(self.data, name, seed=0).history[-1]["epoch"] for name in ("gcn", _MODEL)
+            )
+            self.settings |= {"teacher_epochs": teacher, "epochs": student, "patience": UNTIL_IT_STOPS}
+            self.recipe = self.recipe.updated(self.settings)
+        recipe = self.recipe
+        self.note = f"{recipe.teacher_epochs} + {recipe.epochs} epochs, {recipe.samples} samples"
 
-    def _check_dropout(self, peer: str) -> None:
-        """A few of the peer's samples stray as far from the mean of many as a few of our own do."""
-        many, few = self.with_samples(16 * self.FEW).graphuq()(), self.with_samples(self.FEW)
-        theirs, ours = few.prepare(peer)(), few.graphuq()()
-        for name in theirs:
-            ratio = (theirs[name] - many[name]).abs().median() / (ours[name] - many[name]).abs().median()
-            assert 0.75 < ratio < 1.33, f"{name} strays {ratio:.2f} times as far as ours"
+    def graphuq(self) -> Run:
+        def run() -> dict[str, Any]:
+            data = dataclasses.replace(self.data, graph=gq.Graph(self.data.graph.edge_index, self.nodes))
+            return vars(gq.fit(data, _MODEL, seed=0, **self.settings).predict(data, seed=0))
+
+        return run
+
+    @cached_property
+    def _first_weights(self) -> list[sbgcn.Layers]:
+        """Those that `fit` gives the teacher and the student at seed 0."""
+        roles = (self.recipe.for_teacher(), TEACHING), (self.recipe, TRAINING)
+        key = as_key(0, self.device)
+        return [layer_states(new_model(self.data, recipe, key.child(stream))) for recipe, stream in roles]
+
+    def peer(self, start: Callable[[], sbgcn.Peer]) -> Run:
+        teacher, student = self._first_weights
+        return lambda: start().fit_and_predict(teacher, student)
+
+    def check(self, peer: str, run: Run) -> None:
+        """A short run without dropout ends as ours does. The ramp is steep, so that the teacher tells."""
+        short = self.changed(dropout=0.0, epochs=10, teacher_epochs=10, teacher_ramp=5, samples=2)
+        _assert_same_measures(short.prepare(peer)(), short.graphuq()(), tolerance=1e-2)
+
+
+def _assert_same_measures(
+    theirs: dict[str, Tensor], ours: dict[str, Tensor], tolerance: float = 1e-4
+) -> None:
+    """Of equal samples, whose epistemic uncertainty is 0."""
+    for name in theirs.keys() - {"epistemic", "differential_entropy"}:
+        assert_same([theirs[name]], [ours[name]], tolerance)
+    modest = ours["vacuity"] > 0.01  # with more evidence, the textbook form cancels in float32
+    assert_same(*([result["differential_entropy"][modest]] for result in (theirs, ours)), tolerance)

@@ -15,6 +15,10 @@ def widths(model: Model) -> list[int]:
     return [model.num_features, *[model.recipe.hidden] * (model.recipe.layers - 1), model.num_classes]
 
 
+def layer_states(model: Model) -> list[dict[str, Tensor]]:
+    return [layer.state_dict() for layer in model.backbone.get_submodule("layers").children()]
+
+
 @torch.no_grad()
 def copy_weights(model: Model, targets: Iterable[Iterable[Tensor]], names: Iterable[str]) -> None:
     """Gives a peer's layers the named parameters of ours."""
@@ -42,6 +46,17 @@ def descend(optimiser: torch.optim.Optimizer, loss: Callable[[int], Tensor]) -> 
 
 def assert_same_descent(theirs: Run, ours: Run, steps: int) -> None:
     """The first loss vouches for the forward pass, and each fall for the gradients and the optimiser."""
-    one, other = (torch.stack([run() for _ in range(steps + 1)]) for run in (theirs, ours))
+    one, other = _losses(theirs, steps), _losses(ours, steps)
     assert_same([one], [other])
     assert_same([one.diff()], [other.diff()], tolerance=1e-3)
+
+
+def assert_like_descent(theirs: Run, ours: Run, steps: int) -> None:
+    """Under masks of its own, a peer's loss starts where ours does and falls about as far."""
+    one, other = _losses(theirs, steps), _losses(ours, steps)
+    assert_same([one[0]], [other[0]], tolerance=0.02)
+    assert_same([one[0] - one[-10:].mean()], [other[0] - other[-10:].mean()], tolerance=0.25)
+
+
+def _losses(run: Run, steps: int) -> Tensor:
+    return torch.stack([run() for _ in range(steps + 1)])

@@ -1,0 +1,55 @@
+"""The results file: one machine, and each case's figures.
+
+A case holds what `Case.description` gives, `drops`, `floor_seconds` and `contenders`. A contender holds
+`seconds` (the median), `rounds`, `spread` and `peak_bytes`, or else `absent` with the reason.
+"""
+
+import json
+from pathlib import Path
+from typing import Any
+
+FORMAT = 1
+OURS = "graphuq"
+
+Entry = dict[str, Any]  # of a contender
+Record = dict[str, Any]  # of a case
+
+
+class Results:
+    def __init__(self, machine: dict[str, Any], cases: dict[str, Record] | None = None):
+        self.machine, self.cases = machine, cases or {}
+
+    @classmethod
+    def read(cls, path: Path) -> "Results":
+        stored = json.loads(path.read_text(encoding="utf-8"))
+        if not isinstance(stored, dict) or stored.get("format") != FORMAT:
+            raise ValueError(f"{path} is not a benchmark results file of format {FORMAT}")
+        return cls(stored["machine"], stored["cases"])
+
+    def merged(self, later: "Results") -> "Results":
+        """A case that both have is the later one's, whole, so a ratio never spans two runs."""
+        differing = [key for key in self.machine if self.machine[key] != later.machine.get(key)]
+        if differing:
+            raise ValueError(f"results from machines that differ in {', '.join(differing)} do not merge")
+        return Results(later.machine, self.cases | later.cases)
+
+    def write(self, path: Path) -> None:
+        """A line per case. An interrupted run leaves the last whole file."""
+        cases = ",\n".join(f"{json.dumps(name)}: {json.dumps(case)}" for name, case in self.cases.items())
+        text = f'{{"format": {FORMAT},\n"machine": {json.dumps(self.machine)},\n"cases": {{\n{cases}\n}}}}\n'
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft = path.with_name(f"{path.name}.part")
+        draft.write_text(text, encoding="utf-8")
+        draft.replace(path)
+
+
+def timed(case: Record) -> dict[str, float]:
+    """The seconds of each contender that ran."""
+    return {name: entry["seconds"] for name, entry in case["contenders"].items() if "seconds" in entry}
+
+
+def ratios(case: Record) -> dict[str, float]:
+    """Each peer's time over ours. The `kept_` yardsticks do less work, and are no peers."""
+    seconds = timed(case)
+    peers = [name for name in seconds if name != OURS and not name.startswith("kept_")]
+    return {name: seconds[name] / seconds[OURS] for name in peers}
