@@ -1,6 +1,7 @@
 """Temperature scaling, measures of calibration and conformal sets, for any model's output."""
 
 import math
+from collections.abc import Callable
 from fractions import Fraction
 
 import torch
@@ -10,6 +11,7 @@ from .checks import check_count, check_floats, check_probability
 from .class_checks import Indices, check_finite, check_logits, check_probs, checked_labels, checked_nodes
 from .graph import Graph
 from .ops.masks import as_key
+from .rows import by_rows, row_runs
 from .scores import smooth
 
 __all__ = [
@@ -35,16 +37,21 @@ def fit_temperature(logits: Tensor, labels: Indices) -> float:
     """
     check_logits(logits)
     labels = checked_labels(labels, logits)
-    logits = logits.detach().double()
-    margins = logits - logits.gather(1, labels.unsqueeze(1))
-    margins = margins[margins.amax(1).isfinite()]  # no temperature helps a label of probability 0
-    finite = margins.nan_to_num(neginf=0.0)
+    logits = logits.detach()
+    own = logits.gather(1, labels.unsqueeze(1)).double()
+    if not (helped := own[:, 0].isfinite()).all():  # no temperature helps a label of probability 0
+        logits, own = logits[helped], own[helped]
+    runs = list(row_runs(logits, own))
+
+    def mean_margins(temperature: float) -> float:
+        margins = (part - reference for part, reference in runs)
+        return sum(float(((m / temperature).softmax(1) * m.nan_to_num(neginf=0.0)).sum()) for m in margins)
 
     # The loss is convex in 1/T, so its slope changes sign once.
     low, high = _TEMPERATURES
     for _ in range(_BISECTIONS):
         temperature = math.sqrt(low * high)
-        slope = float(((margins / temperature).softmax(1) * finite).sum()) + 1 - temperature
+        slope = mean_margins(temperature) + 1 - temperature
         if slope == 0:
             break
         low, high = (temperature, high) if slope > 0 else (low, temperature)
@@ -61,7 +68,8 @@ def confidence_bins(probs: Tensor, labels: Indices, bins: int) -> tuple[Tensor, 
     """The size, mean confidence and accuracy of each bin (i / bins, (i + 1) / bins] that holds a node."""
     check_count("bins", bins)
     probs, labels = _judged(probs, labels)
-    confidence, predicted = probs.cpu().double().max(1)
+    largest, predicted = probs.cpu().max(1)
+    confidence = largest.double()
     place = (confidence * bins).ceil().long().clamp(1, bins) - 1
     counts = place.bincount()
     filled = counts > 0
@@ -72,8 +80,11 @@ def confidence_bins(probs: Tensor, labels: Indices, bins: int) -> tuple[Tensor, 
 def brier(probs: Tensor, labels: Indices) -> float:
     """The mean squared distance from the probabilities to the one-hot label, from 0 to 2."""
     probs, labels = _judged(probs, labels)
-    truth = torch.nn.functional.one_hot(labels, probs.shape[1])
-    return float((probs.double() - truth).square().sum(1).mean())
+
+    def distances(rows: Tensor, truth: Tensor) -> Tensor:
+        return (rows.double() - torch.nn.functional.one_hot(truth, rows.shape[1])).square().sum(1)
+
+    return float(by_rows(distances, probs, labels).mean())
 
 
 def nll(probs: Tensor, labels: Indices) -> float:
@@ -102,13 +113,36 @@ def conformal_scores(
 
     The same seed draws the same U on every device; None takes one from torch's generator.
     """
-    check_probs(probs)
-    ranked, order = probs.detach().double().sort(dim=1, descending=True, stable=True)
-    generator = torch.Generator().manual_seed(as_key(seed, torch.device("cpu")).torch_seed())
-    uniform = torch.rand(len(probs), 1, dtype=torch.float64, generator=generator).to(probs.device)
-    mass = ranked.cumsum(1)
-    scores = torch.empty_like(ranked).scatter_(1, order, (mass - uniform * ranked) / mass[:, -1:])
+    scores = ApsScores(probs, seed).map(lambda scores: scores)
     return scores if graph is None else smooth(graph, scores, steps=1)
+
+
+class ApsScores:
+    """`conformal_scores` without a graph, worked out as they are needed: together they are twice `probs`."""
+
+    def __init__(self, probs: Tensor, seed: int | None):
+        check_probs(probs)
+        generator = torch.Generator().manual_seed(as_key(seed, torch.device("cpu")).torch_seed())
+        self._probs = probs.detach()
+        self._uniform = torch.rand(len(probs), 1, dtype=torch.float64, generator=generator).to(probs.device)
+
+    def map(self, function: Callable[[Tensor], Tensor]) -> Tensor:
+        """A function of each node's row of scores."""
+        return by_rows(lambda *run: function(self._scores(*run)), self._probs, self._uniform)
+
+    def of(self, nodes: Tensor, labels: Tensor) -> Tensor:
+        """Each of the nodes' score for its label."""
+
+        def own(probs: Tensor, uniform: Tensor, labels: Tensor) -> Tensor:
+            return self._scores(probs, uniform).gather(1, labels.unsqueeze(1))[:, 0]
+
+        return by_rows(own, self._probs[nodes], self._uniform[nodes], labels)
+
+    @staticmethod
+    def _scores(probs: Tensor, uniform: Tensor) -> Tensor:
+        ranked, order = probs.double().sort(dim=1, descending=True, stable=True)
+        mass = ranked.cumsum(1)
+        return torch.empty_like(ranked).scatter_(1, order, (mass - uniform * ranked) / mass[:, -1:])
 
 
 def check_coverage(coverage: float) -> None:
@@ -158,8 +192,12 @@ def conformal_sets(
         labels: the class of each, that is, `y[nodes]`.
         graph, seed: as for `conformal_scores`.
     """
-    scores = conformal_scores(probs, graph, seed=seed)
-    held = scores[checked_nodes(nodes, len(scores), scores.device)]
+    plain = ApsScores(probs, seed)
+    nodes = checked_nodes(nodes, len(probs), probs.device)
     why = "; calibration nodes need known labels, and unseen classes void the coverage guarantee"
-    own = held.gather(1, checked_labels(labels, held, why).unsqueeze(1))
-    return scores <= conformal_threshold(own[:, 0], coverage)
+    labels = checked_labels(labels, probs[nodes], why)
+    if graph is None:
+        threshold = conformal_threshold(plain.of(nodes, labels), coverage)
+        return plain.map(lambda scores: scores <= threshold)
+    smoothed = smooth(graph, plain.map(lambda scores: scores), steps=1)
+    return smoothed <= conformal_threshold(smoothed[nodes, labels], coverage)

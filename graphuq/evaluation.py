@@ -16,6 +16,7 @@ from .ops.uncertainty import MEASURES
 PAVPU_THRESHOLDS = (0.5, 0.6, 0.7, 0.8, 0.9)
 COVERAGE = 0.9
 _CALIBRATION_SPLITS = 100
+_MOST_TO_SPLIT = 50_000  # test nodes, which tell the coverage to a tenth of a point
 _FEWEST_TO_CALIBRATE = 9  # with fewer, every set is full
 
 
@@ -37,7 +38,8 @@ def score(prediction: Prediction, data: Dataset) -> dict[str, float]:
         figures |= _ranking("misclassification", name, correct, -values[known])
         figures |= _ranking("ood", name, ~known, values)
     if len(correct):
-        probs, truth = prediction.calibrated_probs.cpu()[test][known], labels[test][known]
+        nodes = test.nonzero()[known, 0]
+        probs, truth = prediction.calibrated_probs.cpu()[nodes], labels[nodes]
         figures |= {"ece": ece(probs, truth), "brier": brier(probs, truth), "nll": nll(probs, truth)}
         figures |= _conformal(probs, truth)
         shares = pavpu(correct, measures["entropy"][known], PAVPU_THRESHOLDS).tolist()
@@ -53,14 +55,18 @@ def _conformal(probs: Tensor, labels: Tensor) -> dict[str, float]:
     """Means over random splits of the test nodes into those that calibrate and those that are judged."""
     if len(labels) < 2 * _FEWEST_TO_CALIBRATE:
         return {}
+    generator = torch.Generator().manual_seed(0)
+    if len(labels) > _MOST_TO_SPLIT:
+        chosen = torch.randperm(len(labels), generator=generator)[:_MOST_TO_SPLIT]
+        probs, labels = probs[chosen], labels[chosen]
     scores = conformal_scores(probs, seed=0)
-    own, generator = scores.gather(1, labels.unsqueeze(1))[:, 0], torch.Generator().manual_seed(0)
+    own = scores.gather(1, labels.unsqueeze(1))[:, 0]
     coverages, sizes = [], []
     for _ in range(_CALIBRATION_SPLITS):
         calibrating, judged = torch.randperm(len(labels), generator=generator).chunk(2)
         threshold = conformal_threshold(own[calibrating], COVERAGE)
         coverages.append((own[judged] <= threshold).double().mean().item())
-        sizes.append((scores[judged] <= threshold).sum().item() / len(judged))
+        sizes.append((scores <= threshold)[judged].count_nonzero().item() / len(judged))
     return {"coverage": statistics.fmean(coverages), "set_size": statistics.fmean(sizes)}
 
 
@@ -69,9 +75,11 @@ def _ranking(task: str, name: str, positive: Tensor, values: Tensor) -> dict[str
 
     if positive.all() or not positive.any():
         return {}
+    order = values.numpy().argsort()  # once, since each of scikit-learn's stable sorts takes far longer
+    truth, ranked = positive.numpy()[order], values.numpy()[order]
     return {
-        f"{task}_auroc/{name}": float(roc_auc_score(positive.numpy(), values.numpy())),
-        f"{task}_aupr/{name}": float(average_precision_score(positive.numpy(), values.numpy())),
+        f"{task}_auroc/{name}": float(roc_auc_score(truth, ranked)),
+        f"{task}_aupr/{name}": float(average_precision_score(truth, ranked)),
     }
 
 

@@ -2,18 +2,29 @@
 
 import json
 import sys
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from ..checks import check_device
 from ..data import leave_out as hide_classes
 from ..evaluation import score, summarise, variation_figures
 from ..models.catalogue import DEFAULT, find_recipe
 from ..training import fit
+from ..training.checkpoint import SECONDS
 from . import files
-from .options import Device, ModelName, Settings, parse_classes, parse_settings
+from .options import (
+    CheckpointSeconds,
+    Device,
+    ModelName,
+    Neighbours,
+    Settings,
+    parse_classes,
+    parse_fanout,
+    parse_settings,
+)
 from .tables import plain_console, print_summary
+from .torchrun import as_a_rank
 
 
 def evaluate(
@@ -38,27 +49,47 @@ def evaluate(
     settings: Settings = None,
     device: Device = "cpu",
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object of fractions.")] = False,
+    fanout: Neighbours = None,
+    checkpoint: Annotated[
+        Path | None,
+        typer.Option(metavar="FOLDER", help="Keep a checkpoint per seed here. The same command resumes."),
+    ] = None,
+    checkpoint_seconds: CheckpointSeconds = SECONDS,
 ) -> None:
     """Train a model and report its accuracy and the quality of each uncertainty measure."""
-    overrides = parse_settings(settings)
-    find_recipe(model, None, overrides)  # a mistake should not wait for a download
-    check_device(device)
+    overrides, hops = parse_settings(settings), parse_fanout(fanout)
+    recipe = find_recipe(model, None, overrides)  # a mistake should not wait for a download
+    if hops is not None:
+        recipe.per_hop(hops)
     names = {"id": id, "label": label, "split": split, "source": source, "target": target, "weight": weight}
     named = files.Files(data, nodes, edges, features, columns=columns, keys=keys, directed=directed, **names)
-    splits = named.source()
+    with as_a_rank(device) as ranks:
+        splits, runs = named.source(), []
+        for seed in range(seeds):
+            dataset = splits.split(seed)
+            if recipe.batch_size is None:  # once, and not for fitting and again for predicting
+                dataset = dataset.to(device)
+            if leave_out is not None:
+                dataset = hide_classes(dataset, parse_classes(leave_out, dataset))
+            fitted = fit(
+                dataset,
+                model,
+                seed=seed,
+                device=device,
+                progress=True,
+                checkpoint=checkpoint and checkpoint / f"seed-{seed}.safetensors",
+                checkpoint_seconds=checkpoint_seconds,
+                distributed=ranks.size > 1,
+                **overrides,
+            )
+            prediction = fitted.predict(dataset, seed=seed, fanout=hops, distributed=ranks.size > 1)
+            runs.append(score(prediction, dataset) | variation_figures(fitted))
+            del prediction  # or it would stay through the next fit
+            print(f"seed {seed + 1} of {seeds}: kept epoch {fitted.epoch}", file=sys.stderr)
 
-    runs = []
-    for seed in range(seeds):
-        dataset = splits.split(seed).to(device)
-        if leave_out is not None:
-            dataset = hide_classes(dataset, parse_classes(leave_out, dataset))
-        fitted = fit(dataset, model, seed=seed, progress=True, **overrides)
-        runs.append(score(fitted.predict(dataset, seed=seed), dataset) | variation_figures(fitted))
-        print(f"seed {seed + 1} of {seeds}: kept epoch {fitted.epoch}", file=sys.stderr)
-
-    if as_json:
-        print(json.dumps(summarise(runs), indent=2))
-        return
-    console = plain_console()
-    console.print(f"{model} on {named.title}, {seeds} seed{'s' * (seeds > 1)}", soft_wrap=True)
-    print_summary(console, summarise(runs), spread=seeds > 1)
+        if as_json:
+            print(json.dumps(summarise(runs), indent=2))
+            return
+        console = plain_console()
+        console.print(f"{model} on {named.title}, {seeds} seed{'s' * (seeds > 1)}", soft_wrap=True)
+        print_summary(console, summarise(runs), spread=seeds > 1)

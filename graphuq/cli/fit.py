@@ -6,14 +6,15 @@ from typing import Annotated
 import typer
 
 from .. import training
-from ..checks import check_device
-from ..data import describe
+from ..data import Dataset, describe
 from ..models.blend import Blend
 from ..models.catalogue import DEFAULT, find_recipe
-from ..models.folder import check_destination
+from ..models.folder import check_destination, is_model_file
 from ..models.scaling import DESCRIPTIONS
+from ..training.checkpoint import SECONDS, read_checkpoint
 from . import files
-from .options import Device, ModelName, Seed, Settings, parse_settings
+from .options import CheckpointSeconds, Device, ModelName, Seed, Settings, parse_settings
+from .torchrun import as_a_rank
 
 
 def fit(
@@ -35,17 +36,56 @@ def fit(
     settings: Settings = None,
     seed: Seed = 0,
     device: Device = "cpu",
+    checkpoint: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="Keep the state of training here. The same command resumes from it."
+        ),
+    ] = None,
+    checkpoint_seconds: CheckpointSeconds = SECONDS,
 ) -> None:
     """Train on your own files, calibrate, and save the model."""
     overrides = parse_settings(settings)
     find_recipe(model, None, overrides)  # a mistake should show before the long steps
-    check_device(device)
-    output = output.expanduser()
-    check_destination(output)
     names = {"id": id, "label": label, "split": split, "source": source, "target": target, "weight": weight}
-    dataset = files.Files(
-        data, nodes, edges, features, columns=columns, keys=keys, directed=directed, **names
-    ).read(seed)
+    named = files.Files(data, nodes, edges, features, columns=columns, keys=keys, directed=directed, **names)
+    output = output.expanduser()
+    with as_a_rank(device) as ranks:
+        ranks.from_first(lambda: _check_outputs(output, checkpoint))
+        dataset = named.read(seed)
+        _print_what_was_read(dataset)
+        fitted = training.fit(
+            dataset,
+            model,
+            seed=seed,
+            device=device,
+            progress=True,
+            checkpoint=checkpoint,
+            checkpoint_seconds=checkpoint_seconds,
+            distributed=ranks.size > 1,
+            **overrides,
+        )
+        ranks.from_first(lambda: fitted.save(output))
+        if (dataset.reading or {}).get("features") != "identity":
+            print(f"Scaling: {DESCRIPTIONS[fitted.recipe.features]}.")
+        if isinstance(fitted.backbone, Blend):
+            print(f"Trust in neighbours, from 0 to 1: {float(fitted.backbone.trust):.2f}.")
+        if dataset.val_mask.any():
+            right = fitted.predict(dataset, seed=seed, distributed=ranks.size > 1).label.cpu() == dataset.y
+            print(f"Accuracy on the validation nodes: {right[dataset.val_mask].double().mean():.1%}.")
+        print(f"Saved the model as {output}.")
+
+
+def _check_outputs(output: Path, checkpoint: Path | None) -> None:
+    check_destination(output)
+    if checkpoint is not None:
+        file, folder = checkpoint.expanduser().resolve(), output.resolve()
+        if folder.is_relative_to(file) or (file.parent == folder and is_model_file(file)):
+            raise ValueError(f"the checkpoint {checkpoint} would be in the way of the model {output}")
+        read_checkpoint(checkpoint.expanduser())
+
+
+def _print_what_was_read(dataset: Dataset) -> None:
     masks = dataset.train_mask, dataset.val_mask, dataset.calibration_mask
     train, val, calibration = (0 if mask is None else int(mask.sum()) for mask in masks)
     print(f"Read {dataset.graph.num_nodes:,} nodes of {dataset.num_classes} classes. {describe(dataset)}")
@@ -56,14 +96,3 @@ def fit(
         f"Labelled nodes: {train:,} to train, {val:,} to validate and {calibration:,} to calibrate.",
         flush=True,
     )
-
-    fitted = training.fit(dataset, model, seed=seed, device=device, progress=True, **overrides)
-    fitted.save(output)
-    if reading.get("features") != "identity":
-        print(f"Scaling: {DESCRIPTIONS[fitted.recipe.features]}.")
-    if isinstance(fitted.backbone, Blend):
-        print(f"Trust in neighbours, from 0 to 1: {float(fitted.backbone.trust):.2f}.")
-    if val:
-        right = fitted.predict(dataset, seed=seed).label.cpu() == dataset.y
-        print(f"Accuracy on the validation nodes: {right[dataset.val_mask].double().mean():.1%}.")
-    print(f"Saved the model as {output}.")

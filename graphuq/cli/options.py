@@ -1,5 +1,6 @@
 """Options that several commands take, and their parsing."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,7 +9,7 @@ import typer
 from ..data import Dataset
 from ..data.names import key_of
 from ..models.catalogue import RECIPES
-from ..models.recipe import setting_type
+from ..models.recipe import Fanout, checked_setting, setting_type
 
 ModelName = Annotated[str, typer.Option(metavar="NAME", help=f"One of {', '.join(RECIPES)}.")]
 SavedModel = Annotated[Path, typer.Argument(help="The folder that fit saved.")]
@@ -19,8 +20,27 @@ Settings = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Override one of the recipe's settings. Repeatable."),
 ]
+Neighbours = Annotated[
+    str | None,
+    typer.Option(
+        "--fanout",
+        metavar="N or N,N",
+        help="Predict from sampled neighbourhoods: this many neighbours per node, or a number per hop.",
+    ),
+]
+CheckpointSeconds = Annotated[float, typer.Option(min=0, help="The least time between two checkpoints.")]
 
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+_PARSERS: dict[Any, tuple[Callable[[str], Any], str]] = {
+    bool: (lambda text: _TRUTH[text.lower()], "true or false"),
+    float: (float, "a number"),
+    int: (int, "a whole number"),
+    setting_type("batch_size"): (int, "a whole number"),
+    setting_type("fanout"): (
+        lambda text: tuple(map(int, text.split(","))) if "," in text else int(text),
+        "a whole number, or one per layer such as 25,10",
+    ),
+}
 
 
 def parse_settings(pairs: list[str] | None) -> dict[str, Any]:
@@ -30,15 +50,20 @@ def parse_settings(pairs: list[str] | None) -> dict[str, Any]:
         if not equals:
             raise ValueError(f"--set takes KEY=VALUE, not {pair!r}")
         name = name.replace("-", "_")
-        kind = setting_type(name)
-        try:
-            settings[name] = (
-                _TRUTH[text.lower()] if kind is bool else kind(text) if kind in (int, float) else text
-            )
-        except (KeyError, ValueError):
-            wanted = {bool: "true or false", int: "a whole number", float: "a number"}[kind]
-            raise ValueError(f"{name} must be {wanted}, not {text!r}") from None
+        settings[name] = _parsed(name, text)
     return settings
+
+
+def parse_fanout(text: str | None) -> Fanout | None:
+    return None if text is None else checked_setting("fanout", _parsed("fanout", text))
+
+
+def _parsed(name: str, text: str) -> Any:
+    parse, wanted = _PARSERS.get(setting_type(name), (str, "text"))
+    try:
+        return parse(text)
+    except (KeyError, ValueError):
+        raise ValueError(f"{name} must be {wanted}, not {text!r}") from None
 
 
 def parse_classes(text: str, data: Dataset) -> list[int]:

@@ -10,7 +10,8 @@ from ..calibration import check_coverage
 from ..models.model import load_model
 from ..models.prediction import check_table_path
 from . import files
-from .options import Coverage, Device, SavedModel, Seed
+from .options import Coverage, Device, Neighbours, SavedModel, Seed, parse_fanout
+from .torchrun import as_a_rank
 
 
 def predict(
@@ -32,19 +33,31 @@ def predict(
     ] = None,
     seed: Seed = 0,
     device: Device = "cpu",
+    fanout: Neighbours = None,
 ) -> None:
     """Write a row per node: its class, how sure that is, and whether to check it. Reads files as fit did."""
     check_coverage(coverage)
-    output = output.expanduser()
+    output, hops = output.expanduser(), parse_fanout(fanout)
     check_table_path(output)
     names = {"id": id, "label": label, "source": source, "target": target}
     named = files.Files(data, nodes, edges, features, keys=keys, directed=directed, **names)
     named.check_not_overwritten(output, model)
-    fitted = load_model(model, device=device)
-    prediction = fitted.predict(named.read(like=fitted), samples=samples, coverage=coverage, seed=seed)
-    prediction.save(output)
-    print(
-        f"Wrote {len(prediction.label):,} rows to {output}. The {100 * coverage:g}% coverage of the sets is "
-        "for known classes: unseen ones void that guarantee, so look at ood_score too.",
-        file=sys.stderr,
-    )
+    with as_a_rank(device) as ranks:
+        fitted = load_model(model, device=device)
+        if hops is not None:
+            fitted.recipe.per_hop(hops)  # a mistake should show before the data is read
+        prediction = fitted.predict(
+            named.read(like=fitted),
+            samples=samples,
+            coverage=coverage,
+            seed=seed,
+            fanout=hops,
+            distributed=ranks.size > 1,
+        )
+        if ranks.rank == 0:
+            prediction.save(output)
+        print(
+            f"Wrote {len(prediction.label):,} rows to {output}. The {100 * coverage:g}% coverage of the sets "
+            "is for known classes: unseen ones void that guarantee, so look at ood_score too.",
+            file=sys.stderr,
+        )

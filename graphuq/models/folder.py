@@ -24,9 +24,13 @@ def _weights_name(contents: bytes) -> str:
     return f"weights-{hashlib.sha256(contents).hexdigest()[:16]}.safetensors"
 
 
+def is_model_file(file: Path) -> bool:
+    return file.name == _DESCRIPTION or bool(_WEIGHTS.fullmatch(file.name))
+
+
 def model_files(folder: Path) -> list[Path]:
     """Those that are the model's own. A user may keep others beside them."""
-    return [file for file in folder.glob("*") if file.name == _DESCRIPTION or _WEIGHTS.fullmatch(file.name)]
+    return [file for file in folder.glob("*") if is_model_file(file)]
 
 
 def check_destination(folder: Path) -> None:

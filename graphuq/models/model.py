@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import hashlib
 import math
 import os
 import warnings
@@ -14,21 +13,27 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..calibration import check_coverage, conformal_scores, conformal_threshold, fit_temperature
+from ..calibration import ApsScores, check_coverage, conformal_threshold, fit_temperature
 from ..checks import check_count, check_device
 from ..class_checks import checked_nodes
 from ..data import Dataset, align_features, as_dataset, read_graph
 from ..data.names import Name
 from ..data.reader import is_networkx
 from ..graph import Graph
+from ..nn.bayesian import predicting
+from ..ops import Uncertainty
 from ..ops.features import Features
 from ..ops.masks import Key, as_key
+from ..ranks import Ranks, join_ranks
+from ..rows import by_rows
+from ..sampling import Sampler
 from .backbone import Backbone
 from .blend import Blend
+from .fingerprint import graph_fingerprint, hash_tensors
 from .folder import read_folder, write_folder
-from .network import Network
+from .network import Network, sample_in_chunks, sharing_samples
 from .prediction import Prediction
-from .recipe import Recipe
+from .recipe import BATCH_DEFAULTS, EVERY_NEIGHBOUR, Recipe
 from .scaling import Scaler
 
 # Streams under one seed.
@@ -92,7 +97,14 @@ class Model(torch.nn.Module):
 
     @torch.no_grad()
     def predict(
-        self, data: Any, *, samples: int | None = None, coverage: float = 0.9, seed: int | None = None
+        self,
+        data: Any,
+        *,
+        samples: int | None = None,
+        coverage: float = 0.9,
+        seed: int | None = None,
+        fanout: int | Sequence[int] | None = None,
+        distributed: bool = False,
     ) -> Prediction:
         """Classes and uncertainty for every node, on the model's device. No label of the data is read.
 
@@ -102,20 +114,33 @@ class Model(torch.nn.Module):
                 sample makes one pass whatever it is.
             coverage: how often a prediction set should hold the true class. Unseen classes void this.
             seed: without one, torch's generator supplies it.
+            fanout: have each sample draw this many neighbours of each node anew, or a number per hop; −1
+                is all. Then every model samples. Sets keep their coverage, but the temperature behind
+                `confidence` was fitted with all neighbours.
+            distributed: share the samples among the ranks of torch's default process group, as in `fit`.
+                Every rank must make this call with the same model and data, and all get the same result.
         """
+        ranks = join_ranks(distributed, self.device)
         samples = self.recipe.samples if samples is None else samples
         check_count("samples", samples)
         check_coverage(coverage)
+        hops = None if fanout is None else self.recipe.per_hop(fanout)
         data = self._aligned(read_graph(data, like=self) if is_networkx(data) else as_dataset(data))
         x, graph = self.inputs(data)
-        key = as_key(seed, self.device)
-        measures = self.backbone.measure(x, graph, key.child(PREDICTING), samples)
+        key, fingerprint = as_key(seed, self.device), graph_fingerprint(data)
+        if ranks.size > 1:
+            key = self._agreed(ranks, key, seed, fingerprint, samples=samples, fanout=hops, coverage=coverage)
+        with sharing_samples(ranks):
+            if hops is None or set(hops) == {EVERY_NEIGHBOUR}:
+                measures = self.backbone.measure(x, graph, key.child(PREDICTING), samples)
+            else:
+                measures = self._measure_sampled(x, self.sampler(data.graph, hops), key, samples)
         calibrated = self._calibrated(measures.probs)
         label = measures.probs.argmax(1)
         confidence = calibrated.gather(1, label.unsqueeze(1))[:, 0]
         error_score, ood_score = self.backbone.suspect(x, graph, measures, confidence)
 
-        applies = self.calibration.fingerprint in (None, _fingerprint(data))
+        applies = self.calibration.fingerprint in (None, fingerprint)
         if not applies:
             warnings.warn(
                 "this graph or its features differ from those that the model was fitted to, so its "
@@ -141,26 +166,59 @@ class Model(torch.nn.Module):
         """Writes a folder for `load_model`. An earlier model there stays whole until this one is."""
         description = {name: getattr(self, name) for name in _SAVED}
         description |= {name: dataclasses.asdict(getattr(self, name)) for name in ("recipe", "calibration")}
+        # Apart from the recipe, where version 1's first readers would refuse them. Prediction needs neither.
+        description["batches"] = {name: description["recipe"].pop(name) for name in BATCH_DEFAULTS}
         write_folder(Path(path).expanduser(), description, self.state_dict())
 
     def inputs(self, data: Dataset) -> tuple[Features, Graph]:
         x = self._aligned(data).x
         return self.scaler(x.to(self.device, next(self.parameters()).dtype)), data.graph.to(self.device)
 
+    def sampler(self, graph: Graph, fanout: Any) -> Sampler:
+        return Sampler(graph, self.recipe.per_hop(fanout), self.recipe.backbone == "gat", self.device)
+
     @torch.no_grad()
-    def calibrate(self, data: Dataset, inputs: tuple[Features, Graph], key: Key) -> None:
+    def calibrate(
+        self, data: Dataset, inputs: tuple[Features, Graph], key: Key, fingerprint: str | None = None
+    ) -> None:
         """The temperature from the validation nodes, then conformal scores from the calibration nodes."""
         samples = min(self.recipe.samples, _CALIBRATION_SAMPLES)
         probs = self.backbone.measure(*inputs, key.child(CALIBRATING), samples).probs
-        known = data.y < self.num_classes
-        validating = data.val_mask & known
-        temperature = fit_temperature(probs[validating].log(), data.y[validating])
-        self.calibration = Calibration(_fingerprint(data), temperature)
+
+        def known(mask: Tensor) -> tuple[Tensor, Tensor]:
+            nodes = (mask & (data.y < self.num_classes)).nonzero()[:, 0]
+            return nodes.to(self.device), data.y[nodes].to(self.device)
+
+        nodes, labels = known(data.val_mask)
+        temperature = fit_temperature(probs[nodes].log_(), labels)
+        self.calibration = Calibration(fingerprint or graph_fingerprint(data), temperature)
         if data.calibration_mask is not None:
-            nodes = (data.calibration_mask & known).nonzero()[:, 0]
-            scores = conformal_scores(self._calibrated(probs), seed=key.child(CONFORMING).torch_seed())
-            self.calibration.nodes, self.calibration.labels = nodes.tolist(), data.y[nodes].tolist()
-            self.calibration.scores = scores[nodes, data.y[nodes]].tolist()
+            nodes, labels = known(data.calibration_mask)
+            scores = ApsScores(self._calibrated(probs), key.child(CONFORMING).torch_seed())
+            self.calibration.nodes, self.calibration.labels = nodes.tolist(), labels.tolist()
+            self.calibration.scores = scores.of(nodes, labels).tolist()
+
+    def _agreed(self, ranks: Ranks, key: Key, seed: int | None, fingerprint: str, **options: Any) -> Key:
+        """The key, which is rank 0's where there is no seed, once it is sure that all have the same job."""
+        first = ranks.from_first(lambda: int(key.seed))
+        key = as_key(first, self.device) if seed is None else key
+        weights = hash_tensors(self.state_dict().values())
+        job = {"edges or features": fingerprint.encode(), "weights": weights.encode(), "seed": int(key.seed)}
+        ranks.check_agreed(dataclasses.asdict(self.recipe) | job | options)
+        return key
+
+    def _measure_sampled(self, x: Features, sampler: Sampler, key: Key, samples: int) -> Uncertainty:
+        """Layer by layer, like any prediction, but each sample on edges of its own."""
+        recipe, backbone = self.recipe, self.backbone
+        with predicting(backbone, sample=recipe.monte_carlo):
+            backbone.training &= recipe.sample_dropout
+            return sample_in_chunks(
+                lambda one: backbone(x, sampler.everywhere(one), one),
+                key.child(PREDICTING),
+                samples,
+                floats_each=None,
+                softmax=recipe.head == "softmax",
+            )
 
     def _aligned(self, data: Dataset) -> Dataset:
         x = align_features(data, self.feature_names)
@@ -169,17 +227,18 @@ class Model(torch.nn.Module):
         return data if x is data.x else dataclasses.replace(data, x=x, feature_names=self.feature_names)
 
     def _calibrated(self, probs: Tensor) -> Tensor:
-        return (probs.log() / self.calibration.temperature).softmax(1)
+        return by_rows(lambda rows: (rows.log() / self.calibration.temperature).softmax(1), probs)
 
     def _sets(self, calibrated: Tensor, key: Key, coverage: float, applies: bool) -> Tensor | None:
         saved = self.calibration
         if saved.scores is None:
             return None
-        scores = conformal_scores(calibrated, seed=key.child(CONFORMING).torch_seed())
+        scores = ApsScores(calibrated, key.child(CONFORMING).torch_seed())
         if applies and saved.nodes:  # these very scores are exchangeable, whatever the seed and the samples
-            own = scores[checked_nodes(saved.nodes, len(scores), scores.device), saved.labels]
+            nodes = checked_nodes(saved.nodes, len(calibrated), self.device)
+            own = scores.of(nodes, nodes.new_tensor(saved.labels))
         else:
-            own = scores.new_tensor(saved.scores)
+            own = torch.tensor(saved.scores, dtype=torch.float64)
         threshold = conformal_threshold(own, coverage)
         if threshold == math.inf:
             warnings.warn(
@@ -187,7 +246,7 @@ class Model(torch.nn.Module):
                 "prediction set holds every class",
                 stacklevel=4,
             )
-        return scores <= threshold
+        return scores.map(lambda rows: rows <= threshold)
 
 
 _NAMES = ("class_names", "feature_names", "fitted_on")
@@ -199,10 +258,9 @@ def load_model(path: str | os.PathLike[str], *, device: torch.device | str = "cp
     folder, target = Path(path).expanduser(), check_device(device)
     description, tensors = read_folder(folder)
     try:
+        recipe = Recipe(**description["recipe"], **description.get("batches", {}))
         with torch.device("meta"):  # nothing is allocated on the description's word alone
-            model = Model(
-                Recipe(**description["recipe"]), description["num_features"], description["num_classes"]
-            )
+            model = Model(recipe, description["num_features"], description["num_classes"])
         model.load_state_dict(tensors, assign=True)
         for name in _SAVED:
             value = description[name]
@@ -228,13 +286,3 @@ def _check_loaded(model: Model) -> None:
         isinstance(reading.get("columns"), list | None) and isinstance(reading.get("keys"), dict | None)
     ):
         raise ValueError("it does not say how its data was read")
-
-
-def _fingerprint(data: Dataset) -> str:
-    """Of the edges and the raw features. Labels are left out: the model keeps those that it needs."""
-    pattern, weight, x = data.graph.adjacency.pattern, data.graph.edge_weight, data.x
-    features = (x.crow_indices(), x.col_indices(), x.values()) if x.is_sparse_csr else (x,)
-    digest = hashlib.sha256(str(list(x.shape)).encode())
-    for tensor in (pattern.source, pattern.target, *(() if weight is None else (weight.float(),)), *features):
-        digest.update(tensor.detach().cpu().contiguous().numpy().data)
-    return digest.hexdigest()

@@ -1,7 +1,9 @@
 """What a `Model` needs of its network, and the Monte Carlo loop that all networks share."""
 
+import contextlib
+import contextvars
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import torch
 from torch import Tensor
@@ -10,11 +12,14 @@ from ..graph import Graph
 from ..ops import Uncertainty, UncertaintyAccumulator
 from ..ops.features import Features
 from ..ops.masks import Key
+from ..ranks import ALONE, Ranks
 
 # A chunk of samples shares its pass over the edges. Its widest activation should stay in the CPU's
 # last cache, and be large enough on a GPU to hide the launches.
 _CHUNK_BYTES = {"cpu": 4 << 20, "cuda": 256 << 20}
 _MOST_SAMPLES_PER_CHUNK = {"cpu": 16, "cuda": 128}
+
+_SHARERS = contextvars.ContextVar("sharers", default=ALONE)
 
 
 class Network(torch.nn.Module, ABC):
@@ -39,6 +44,16 @@ class Network(torch.nn.Module, ABC):
         return None
 
 
+@contextlib.contextmanager
+def sharing_samples(ranks: Ranks) -> Iterator[None]:
+    """Within this, a network's `measure` draws only this rank's samples, and returns the measures of all."""
+    token = _SHARERS.set(ranks)
+    try:
+        yield
+    finally:
+        _SHARERS.reset(token)
+
+
 def sample_in_chunks(
     scores: Callable[[Key], Tensor], key: Key, samples: int, floats_each: int | None, softmax: bool = False
 ) -> Uncertainty:
@@ -53,10 +68,12 @@ def sample_in_chunks(
         # glibc hands freed memory back unless it has seen a larger block freed (mallopt(3)), and
         # faulting every chunk's activations in again takes as long as computing them.
         torch.empty(4 * _CHUNK_BYTES["cpu"], dtype=torch.uint8)
-    accumulator = UncertaintyAccumulator(softmax=softmax)
-    for first in range(0, samples, size):
-        chunk = scores(
-            key._replace(first_sample=first, samples=min(size, samples - first) if size > 1 else None)
-        )
+    accumulator, ranks = UncertaintyAccumulator(softmax=softmax), _SHARERS.get()
+    begin, end = (samples * rank // ranks.size for rank in (ranks.rank, ranks.rank + 1))
+    for first in range(begin, end, size):
+        chunk = scores(key._replace(first_sample=first, samples=min(size, end - first) if size > 1 else None))
         accumulator.update(chunk.transpose(0, 1) if size > 1 else chunk)
+        del chunk  # or it would stay through the next one's layers
+    if ranks.size > 1:
+        accumulator.merge_ranks()
     return accumulator.result()

@@ -1,5 +1,7 @@
 """The training loss of a recipe."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
@@ -22,6 +24,13 @@ def _ramp(epoch: int, length: int) -> float:
     return min(1.0, epoch / length) if length else 1.0
 
 
+class Picks(NamedTuple):
+    """Some of the nodes that a term of the loss is a mean over."""
+
+    nodes: Tensor
+    weight: float  # of each, such that their sum estimates that mean
+
+
 class Objective:
     """Sees the training labels and no others."""
 
@@ -42,9 +51,28 @@ class Objective:
         weights = LossWeights(
             risk=1 / len(self.nodes),
             prior=self.recipe.prior_weight / len(scores),
-            teacher=self.recipe.teacher_weight * _ramp(epoch, self.recipe.teacher_ramp) / scores.numel(),
+            teacher=self._teacher_weight(epoch) / scores.numel(),
         )
         return dirichlet_loss(scores, weights, self.all_labels, self.prior, teacher).sum()
+
+    def batch_misfit(
+        self, scores: Tensor, labelled: Picks, anywhere: Picks, *, epoch: int, teacher: Tensor | None = None
+    ) -> Tensor:
+        """An estimate of `misfit`. The rows are those of `labelled` and then those of `anywhere`."""
+        count, labels = len(labelled.nodes), self.all_labels[labelled.nodes].to(scores.device)
+        if self.recipe.head == "softmax":
+            return labelled.weight * torch.nn.functional.cross_entropy(
+                scores[:count], labels, reduction="sum"
+            )
+        risk = dirichlet_loss(scores[:count], LossWeights(labelled.weight, 0.0, 0.0), labels).sum()
+        weights = LossWeights(
+            risk=0.0,
+            prior=anywhere.weight * self.recipe.prior_weight,
+            teacher=anywhere.weight * self._teacher_weight(epoch) / scores.shape[1],
+        )
+        prior = None if self.prior is None else self.prior[anywhere.nodes].to(scores.device)
+        lesson = None if teacher is None else teacher[count:]
+        return risk + dirichlet_loss(scores[count:], weights, None, prior, lesson).sum()
 
     def penalised(self, misfit: Tensor, epoch: int) -> Tensor:
         """Adds the rates' KL and the rate-weighted L2 term. Plain weight decay is the optimiser's."""
@@ -58,6 +86,9 @@ class Objective:
                     + recipe.l2 * self._l2_share(layer) * layer.get_parameter("lin.weight").square().sum()
                 )
         return loss
+
+    def _teacher_weight(self, epoch: int) -> float:
+        return self.recipe.teacher_weight * _ramp(epoch, self.recipe.teacher_ramp)
 
     def _l2_share(self, layer: torch.nn.Module) -> Tensor | float:
         if not isinstance(layer, GDCConv) or layer.rate is None:

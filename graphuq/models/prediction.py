@@ -93,8 +93,10 @@ def check_table_path(path: Path) -> None:
 def set_texts(sets: Tensor, class_names: Sequence[Name]) -> list[str]:
     """Each set's labels joined by |, where a label's own | and \\ follow a backslash."""
     names = [str(name).replace("\\", "\\\\").replace("|", "\\|") for name in class_names]
-    distinct, which = np.unique(sets.cpu().numpy(), axis=0, return_inverse=True)
-    texts = ["|".join(names[label] for label in np.flatnonzero(members)) for members in distinct]
+    members = sets.cpu().numpy()
+    packed = np.ascontiguousarray(np.packbits(members, axis=1))  # as one string a row, which sorts quickly
+    _, first, which = np.unique(packed.view(f"S{packed.shape[1]}"), return_index=True, return_inverse=True)
+    texts = ["|".join(names[label] for label in np.flatnonzero(members[row])) for row in first]
     return [texts[index] for index in which.reshape(-1)]
 
 

@@ -14,6 +14,9 @@ from typing import Any, Literal
 from ..checks import check_choice, check_count, check_probability
 
 UNTIL_IT_STOPS = 100_000  # as `epochs`, leaves the length to early stopping
+EVERY_NEIGHBOUR = -1  # as a fanout
+
+Fanout = int | tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -67,6 +70,9 @@ class Recipe:
     validate_every: int = 5
     averaging: float = 0.0
     track_variation: bool = False
+    # Its mini-batches. Either brings the other's default, and with neither it takes the whole graph.
+    batch_size: int | None = None
+    fanout: Fanout | None = None
     # Prediction
     monte_carlo: bool = False
     samples: int = 500
@@ -89,6 +95,25 @@ class Recipe:
             raise ValueError("estimator='arm' needs a learnt drop rate")
         if self.backbone == "gat" and self.hidden % self.heads:
             raise ValueError(f"hidden ({self.hidden}) must be a multiple of heads ({self.heads})")
+        if any(getattr(self, name) for name in BATCH_DEFAULTS):
+            for name, default in BATCH_DEFAULTS.items():
+                object.__setattr__(self, name, getattr(self, name) or default)
+            self.per_hop(self.fanout)
+
+    def per_hop(self, fanout: Any) -> tuple[int, ...]:
+        """A fanout for each layer, from the last: the nodes' own neighbours come first, as in PyG."""
+        if self.backbone == "blend":
+            raise ValueError(
+                "batch_size and fanout do not apply to the default recipe: name a model such as s-bgcn-t-k"
+            )
+        fanout = _checked_fanout(fanout)
+        if isinstance(fanout, int):
+            return (fanout,) * self.layers
+        if len(fanout) != self.layers:
+            raise ValueError(
+                f"fanout must be one number, or one for each of the {self.layers} layers, not {list(fanout)}"
+            )
+        return fanout
 
     def updated(self, settings: Mapping[str, Any]) -> Recipe:
         for name in settings:
@@ -114,6 +139,7 @@ class Recipe:
 
 
 SETTING_TYPES: dict[str, Any] = typing.get_type_hints(Recipe)
+BATCH_DEFAULTS = {"batch_size": 512, "fanout": 10}
 _MOST_LAYERS = 1000
 _MAY_BE_ZERO = ("kl_ramp", "teacher_ramp")
 
@@ -149,7 +175,11 @@ def setting_type(name: str) -> Any:
 
 def checked_setting(name: str, value: Any) -> Any:
     kind = setting_type(name)
-    if kind is int:
+    if name in BATCH_DEFAULTS and value is None:
+        return None
+    if name == "fanout":
+        return _checked_fanout(value)
+    if kind in (int, int | None):
         check_count(name, value, least=0 if name in _MAY_BE_ZERO else 1)
         return int(value)
     if kind is float:
@@ -160,3 +190,15 @@ def checked_setting(name: str, value: Any) -> Any:
         return float(value)
     check_choice(name, value, (True, False) if kind is bool else typing.get_args(kind))
     return bool(value) if kind is bool else value
+
+
+def _checked_fanout(fanout: Any) -> Fanout:
+    def checked(count: Any) -> int:
+        if isinstance(count, numbers.Integral) and int(count) < 1 and count != EVERY_NEIGHBOUR:
+            raise ValueError(f"fanout must be at least 1, or -1 for every neighbour, not {count}")
+        check_count("fanout", count, least=EVERY_NEIGHBOUR)
+        return int(count)
+
+    if isinstance(fanout, (list, tuple)) and fanout:
+        return tuple(map(checked, fanout))
+    return checked(fanout)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, TypeGuard
 
 import torch
 from torch import Tensor
@@ -17,6 +17,7 @@ from ..checks import check_choice, check_count, check_probability
 from ..ops.aggregation import masked_product
 from ..ops.features import Features, densified, linear, linear_by_block
 from ..ops.masks import Key, Seed, as_key, draw_sum
+from ..sampling import Block
 from .layer import GraphLayer
 from .rates import BernoulliRate, KumaraswamyRate
 
@@ -141,7 +142,8 @@ class GDCConv(GraphLayer):
             return out
         drop = self.drop_rate().to(out.dtype)
         if self.keep_self_loops:
-            return torch.lerp(out, adjacency.loop_weight(out.dtype).unsqueeze(1) * messages, drop)
+            own = messages[: out.shape[0]]  # a block has more sources than targets
+            return torch.lerp(out, adjacency.loop_weight(out.dtype).unsqueeze(1) * own, drop)
         return out * (1 - drop)
 
     def _mask(self, adjacency: Adjacency, key: Key) -> Mask:
@@ -153,7 +155,10 @@ class GDCConv(GraphLayer):
         keep_logit = self.rate.sample_logit(key.child(0))
         if self.arm_pass is None and not self.sampling:
             return key.mask((-keep_logit).sigmoid(), temperature=self.temperature, **options)
-        mask = key.mask((-keep_logit.detach()).sigmoid(), **options)
+        # A hard mask passes no gradient to its rate, but the mean degrees that a block falls back on do.
+        mask = key.mask(
+            (-keep_logit if self._takes_means(adjacency) else -keep_logit.detach()).sigmoid(), **options
+        )
         if self.arm_pass is not None:
             if self.arm_pass.with_gradients and not torch.is_grad_enabled():
                 raise ValueError(
@@ -185,7 +190,11 @@ class GDCConv(GraphLayer):
             return masked_product(adjacency, x, mask)
         # The kept degrees are the same product, of ones.
         ones = x.new_ones((x.shape[0], mask.blocks), dtype=spec.compute_dtype(x.dtype))
-        scale = inverse_power(masked_product(adjacency, ones, mask), 0.5 if self.normalize == "sym" else 1.0)
+        degrees = masked_product(adjacency, ones, mask)
+        if self._takes_means(adjacency):
+            means = adjacency.mean_degrees(mask.drop)[len(degrees) :].to(degrees.dtype)
+            degrees = torch.cat([degrees, means.unsqueeze(1).expand(-1, mask.blocks)])
+        scale = inverse_power(degrees, 0.5 if self.normalize == "sym" else 1.0)
         if mask.blocks > 1:
             narrow, wider = divmod(x.shape[1], mask.blocks)
             runs = (
@@ -194,4 +203,9 @@ class GDCConv(GraphLayer):
             )
             scale = torch.cat(runs, dim=1)
         messages = x * scale if self.normalize == "sym" else x.to(scale.dtype)
-        return (masked_product(adjacency, messages, mask) * scale).to(x.dtype)
+        out = masked_product(adjacency, messages, mask)
+        return (out * scale[: out.shape[0]]).to(x.dtype)
+
+    def _takes_means(self, adjacency: Adjacency) -> TypeGuard[Block]:
+        """Whether it needs the kept degrees of sources whose edges are not there to be drawn."""
+        return self.renormalize and self.normalize == "sym" and isinstance(adjacency, Block)

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import torch
+import torch.distributed as dist
 from torch import Tensor
 
 from graphuq_kernels import spec
 
 from ..checks import check_floats, check_values
 from ..dispatch import kernels_for, operator
+from ..rows import by_rows
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,24 @@ class UncertaintyAccumulator:
         _accumulate_uncertainty(self._sums, samples.detach().transpose(0, 1), self._softmax)
         self._count += count
 
+    def merge_ranks(self, group: dist.ProcessGroup | None = None) -> None:
+        """Adds the samples of every other rank in a process group, by default torch's.
+
+        Every rank calls this once, with or without samples of its own, and then has the same result.
+        """
+        sums, forms = self._sums, list[Any]([None] * dist.get_world_size(group))
+        own = None if sums is None else (list(sums.shape), self._dtype, sums.device.type, self._softmax)
+        dist.all_gather_object(forms, (own, self._count), group)
+        held = [form for form, _ in forms if form is not None]
+        if not held:
+            return
+        if any(form != held[0] for form in held):
+            raise ValueError("the ranks' samples differ in shape, dtype, kind of device or softmax")
+        shape, self._dtype, device, self._softmax = held[0]
+        self._sums = torch.zeros(shape, dtype=torch.float64, device=device) if sums is None else sums
+        dist.all_reduce(self._sums, group=group)
+        self._count = sum(count for _, count in forms)
+
     def result(self) -> Uncertainty:
         """The measures so far, in float32, or in float64 for float64 samples."""
         if self._sums is None or self._count == 0:
@@ -75,9 +96,9 @@ class UncertaintyAccumulator:
             "samples must not hold NaN or +inf, nor logits that are all −inf",
             lambda node: f"those of node {node} do",
         )
-        probs, measures = (self._sums / self._count).tensor_split([-spec.NUM_MEASURES], dim=1)
-        log_classes = math.log(probs.shape[1])
-        entropy = (_entropy(probs) / log_classes).clamp(max=1)
+        prob_sums, measure_sums = self._sums.tensor_split([-spec.NUM_MEASURES], dim=1)
+        measures, log_classes = measure_sums / self._count, math.log(prob_sums.shape[1])
+        entropy = (by_rows(lambda sums: _entropy(sums / self._count), prob_sums) / log_classes).clamp(max=1)
         aleatoric = torch.minimum(measures[:, spec.ALEATORIC] / log_classes, entropy)  # Jensen, to rounding
 
         def finished(values: Tensor) -> Tensor:
@@ -87,7 +108,7 @@ class UncertaintyAccumulator:
             return None if self._softmax else finished(values)
 
         return Uncertainty(
-            probs=finished(probs),
+            probs=by_rows(lambda sums: finished(sums / self._count), prob_sums),
             vacuity=of_dirichlet(measures[:, spec.VACUITY].clamp(max=1)),
             dissonance=of_dirichlet(measures[:, spec.DISSONANCE].clamp(max=1)),
             aleatoric=finished(aleatoric),

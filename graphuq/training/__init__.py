@@ -1,18 +1,28 @@
 """`fit`: from a dataset and a recipe's name to a trained, calibrated model."""
 
+import numbers
+import os
+from pathlib import Path
 from typing import Any
 
 import torch
 
 from ..checks import check_device
-from ..data import as_dataset
+from ..data import Dataset, as_dataset
 from ..models.catalogue import DEFAULT, find_recipe
+from ..models.fingerprint import graph_fingerprint, labels_fingerprint
 from ..models.model import Model
+from ..models.network import sharing_samples
 from ..ops.masks import as_key
+from ..ranks import Ranks, join_ranks
 from .blending import fit_blend
-from .trainer import Trainer, start_training
+from .checkpoint import SECONDS, Checkpoint, Job, read_checkpoint
+from .start import start_batches, start_training
+from .trainer import Trainer
 
 __all__ = ["Trainer", "fit", "start_training"]
+
+_CPU = torch.device("cpu")
 
 
 def fit(
@@ -22,27 +32,81 @@ def fit(
     seed: int | None = None,
     device: torch.device | str | None = None,
     progress: bool = False,
+    checkpoint: str | os.PathLike[str] | None = None,
+    checkpoint_seconds: float = SECONDS,
+    distributed: bool = False,
     **settings: Any,
 ) -> Model:
     """Trains the named recipe on a `Dataset`, PyG `Data` or NetworkX graph; keywords override its settings.
 
-    The seed fixes the initial weights and every mask; without one, torch's generator supplies it.
-    `device` defaults to the data's. Test labels play no part.
+    Test labels play no part. The settings `batch_size` and `fanout` train on sampled mini-batches.
+
+    Args:
+        seed: fixes the initial weights and every mask. Without one, the checkpoint supplies it, or else
+            torch's generator.
+        device: by default the data's.
+        checkpoint: a file to keep the state of training in. If it exists, the same call goes on from there
+            and ends as an unbroken one would.
+        checkpoint_seconds: the least time between two writes, which happen at the end of an epoch.
+        distributed: share the mini-batches among the ranks of torch's default process group, which is
+            started from torchrun's environment if need be. Every rank must make this call on the same
+            data, and all get the same model. Only rank 0 touches the checkpoint.
     """
+    target = None if device is None else check_device(device)
+    ranks = join_ranks(distributed, target or _device_of(data))
+    _check_seconds(checkpoint_seconds)
+    path = None if checkpoint is None or ranks.rank else Path(checkpoint).expanduser()
+    saved = ranks.from_first(lambda: path and read_checkpoint(path))
+    first_seed = ranks.from_first(lambda: saved.job.seed if saved else int(as_key(seed, _CPU).seed))
+    seed = first_seed if seed is None else seed
+
     with torch.inference_mode(False), torch.enable_grad():
         data = as_dataset(data, seed=seed)
         recipe = find_recipe(model, data.name, settings)
         if data.graph.adjacency.learnt:
             raise ValueError("fit does not learn edge weights: build the Graph from edge_weight.detach()")
-        if device is not None:
-            data = data.to(check_device(device))
-        key = as_key(seed, data.graph.device)
+        key, progress = as_key(seed, target or data.graph.device), progress and not ranks.rank
+        fingerprint = graph_fingerprint(data)
+        job = Job(int(key.seed), recipe, fingerprint, labels_fingerprint(data))
+        ranks.check_agreed(job.facts())
+        keeper = Checkpoint(job, saved, path, checkpoint_seconds)
+
+        if recipe.batch_size is None:
+            data = data.to(key.seed.device)
         if recipe.backbone == "blend":
-            fitted, inputs = fit_blend(data, recipe, key, progress)
+            fitted, inputs = fit_blend(data, recipe, key, progress, keeper)
         else:
-            trainer = start_training(data, recipe, key, progress)
-            trainer.run(model, progress)
-            fitted, inputs = trainer.model, trainer.inputs
+            trainer = (
+                start_training(data, recipe, key, progress, keeper)
+                if recipe.batch_size is None
+                else start_batches(data, recipe, key, ranks, progress, keeper)
+            )
+            trainer.run(model, progress, keeper)
+            fitted, inputs = trainer.model, trainer.whole_graph()
+            del trainer  # and its prior and its teacher, each as large as a prediction
         fitted.zero_grad()
-        fitted.eval().calibrate(data, inputs, key)
+        _take_the_first_ranks(fitted, ranks)
+        with sharing_samples(ranks):
+            fitted.eval().calibrate(data, inputs, key, fingerprint)
     return fitted
+
+
+def _device_of(data: Any) -> torch.device:
+    return (
+        data.graph.device if isinstance(data, Dataset) else getattr(getattr(data, "x", None), "device", _CPU)
+    )
+
+
+def _check_seconds(seconds: Any) -> None:
+    if isinstance(seconds, bool) or not isinstance(seconds, numbers.Real):
+        raise TypeError(f"checkpoint_seconds must be a number, not {seconds!r}")
+    if not float(seconds) >= 0:
+        raise ValueError(f"checkpoint_seconds must be at least 0, not {seconds}")
+
+
+def _take_the_first_ranks(model: Model, ranks: Ranks) -> None:
+    """Unlike machines round differently, so the same steps need not have left the same weights."""
+    if ranks.size > 1:
+        weights = {name: tensor.cpu() for name, tensor in model.state_dict().items()}
+        weights, model.epoch, model.history = ranks.from_first(lambda: (weights, model.epoch, model.history))
+        model.load_state_dict(weights)

@@ -17,6 +17,14 @@ class Adam:
             for weight in weights
         }
 
+    def state(self) -> dict[str, Tensor]:
+        """The very tensors that it updates."""
+        return {
+            f"adam.{index}.{name}": tensor
+            for index, weight in enumerate(self._weights)
+            for name, tensor in zip(("mean", "square", "steps"), self._state[weight], strict=True)
+        }
+
     def descend(self, loss: Tensor) -> None:
         for weight in self._weights:
             weight.grad = None

@@ -2,7 +2,6 @@
 
 import copy
 import dataclasses
-import functools
 import math
 
 import torch
@@ -22,6 +21,7 @@ from ..ops.features import Features
 from ..ops.losses import dirichlet_loss
 from ..ops.masks import Key
 from .adam import Adam
+from .checkpoint import Checkpoint
 from .loop import Record, run_epochs, validation_record
 from .setup import new_model, validation_set
 
@@ -35,7 +35,7 @@ _OFFSET_PRECISION = 2.0
 
 
 def fit_blend(
-    data: Dataset, recipe: Recipe, key: Key, progress: bool
+    data: Dataset, recipe: Recipe, key: Key, progress: bool, checkpoint: Checkpoint | None
 ) -> tuple[Model, tuple[Features, Graph]]:
     key = key.child(TRAINING)
     model = new_model(data, recipe, key)
@@ -60,12 +60,12 @@ def fit_blend(
             context,
             recipe,
             train_labels,
+            (val_nodes, val_labels),
             key.child(int(not spreads)),
             precision * commonness,
             trust * spreads,
         )
-        observe = functools.partial(lessons.observe, val_nodes, val_labels)
-        epoch, history = run_epochs(expert, recipe, lessons.step, observe, name if progress else None)
+        epoch, history = run_epochs(expert, recipe, lessons, name if progress else None, checkpoint)
         model.epoch = max(model.epoch, epoch)
         model.history += [{"expert": name} | record for record in history]
         return min(record.get("val_loss", math.inf) for record in history)
@@ -102,14 +102,16 @@ class _Lessons:
         context: Context,
         recipe: Recipe,
         labels: Tensor,
+        validation: tuple[Tensor, Tensor],
         key: Key,
         precision: float,
         consistency: float,
     ):
         self.expert, self.context, self.recipe, self.labels, self.key = expert, context, recipe, labels, key
-        self.count = int((labels >= 0).sum())
+        self.count, self.validation = int((labels >= 0).sum()), validation
         self.consistency = consistency * min(1, self.count / _FEW_LABELS) ** 2
-        self.answer: Tensor | None = None
+        # From the last observation. Without consistency there is no use for one.
+        self.answer = context.mean.new_zeros(len(labels) if self.consistency else 0, int(labels.max()) + 1)
         weights: list[Tensor] = list(expert.parameters())
         matrices = [weight for weight in weights if weight.dim() == 2]
         self.optimiser = Adam(weights, recipe.lr, matrices, precision / max(self.count, _FEW_LABELS))
@@ -117,7 +119,7 @@ class _Lessons:
     def step(self, epoch: int) -> Tensor:
         evidence = self.expert(self.context, self.key.child(epoch))
         loss = dirichlet_loss(evidence, LossWeights(1 / self.count, 0.0, 0.0), self.labels).sum()
-        if self.consistency and self.answer is not None:
+        if self.consistency and epoch > self.recipe.validate_every:
             disagreement = (
                 (log_probabilities(evidence, self.recipe).exp() - self.answer).square().sum(1).mean()
             )
@@ -126,10 +128,15 @@ class _Lessons:
         return loss.detach()
 
     @torch.no_grad()
-    def observe(self, nodes: Tensor, labels: Tensor) -> Record:
+    def observe(self) -> Record:
+        nodes, labels = self.validation
         log_probs = log_probabilities(self.expert(self.context), self.recipe)
-        self.answer = (2 * log_probs).softmax(1)
+        if self.consistency:
+            self.answer = (2 * log_probs).softmax(1)
         return _tempered_record(log_probs[nodes], labels) if len(nodes) else {}
+
+    def state(self) -> dict[str, Tensor]:
+        return self.optimiser.state() | {"answer": self.answer}
 
 
 def _fit_offset(log_evidence: Tensor, labels: Tensor, recipe: Recipe) -> Tensor:

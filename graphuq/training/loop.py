@@ -1,14 +1,15 @@
-"""The epoch loop, with early stopping."""
+"""The epoch loop, with early stopping and checkpoints."""
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 
 from ..models.recipe import UNTIL_IT_STOPS, Recipe
+from .checkpoint import Checkpoint, Stage
 from .progress import progress_bar
 
 Record = dict[str, Any]
@@ -16,47 +17,91 @@ Record = dict[str, Any]
 _BLIND_EPOCHS = 1000  # where training would go on until it stops, but nothing is validated that could stop it
 
 
+class Course(Protocol):
+    """What trains a network."""
+
+    def step(self, epoch: int) -> Tensor:
+        """One epoch. Returns its loss."""
+
+    def observe(self) -> Record:
+        """Called every few epochs. Where it reports `val_loss` and `val_accuracy`, they choose the epoch."""
+
+    def state(self) -> dict[str, Tensor]:
+        """The very tensors that it carries from one epoch to the next, besides the network's own."""
+
+
 def run_epochs(
-    network: torch.nn.Module,
-    recipe: Recipe,
-    step: Callable[[int], Tensor],
-    observe: Callable[[], Record],
-    title: str | None,
+    network: torch.nn.Module, recipe: Recipe, course: Course, title: str | None, checkpoint: Checkpoint | None
 ) -> tuple[int, list[Record]]:
     """Trains to the end or until patience runs out, and leaves the network with the chosen epoch's weights.
 
-    `step(epoch)` returns the loss. `observe` is called every few epochs; where it reports `val_loss` and
-    `val_accuracy`, they choose the epoch. A title shows a progress bar. Returns the epoch and the records.
+    A title shows a progress bar. Returns the chosen epoch and the records.
     """
-    history: list[Record] = []
-    best: tuple[float, ...] = (-math.inf,)
-    chosen, chosen_weights = 0, network.state_dict()
-    average = _Average(network, recipe.averaging)
-    open_ended = recipe.epochs >= UNTIL_IT_STOPS
-    with progress_bar(title or "", None if open_ended else recipe.epochs, shown=bool(title)) as advance:
-        for epoch in range(1, recipe.epochs + 1):
-            loss = step(epoch)
-            average.update(epoch)
-            advance()
-            if epoch % recipe.validate_every and epoch < recipe.epochs:
-                continue
-            record = {"epoch": epoch, "loss": loss.item()}
-            with average.in_place():
-                record |= observe() if math.isfinite(record["loss"]) else {}
-                if not all(math.isfinite(value) for value in record.values() if isinstance(value, float)):
-                    raise FloatingPointError(
-                        f"training diverged by epoch {epoch}: lower lr, or scale the features down"
-                    )
-                history.append(record)
-                if (merit := _merit(record, recipe)) > best:
-                    best, chosen = merit, epoch
-                    chosen_weights = {name: weight.clone() for name, weight in network.state_dict().items()}
-            if epoch - chosen >= recipe.patience or (
-                open_ended and epoch >= _BLIND_EPOCHS and "val_loss" not in record
-            ):
-                break
-    network.load_state_dict(chosen_weights)
-    return chosen, history
+    stage = checkpoint.next_stage() if checkpoint else Stage()
+    if not stage.finished:
+        _Run(network, recipe, course, stage).finish(title, checkpoint)
+        if checkpoint:
+            checkpoint.save(network.state_dict())
+    elif checkpoint:
+        checkpoint.restore(network.state_dict())
+    return stage.chosen, stage.history
+
+
+class _Run:
+    def __init__(self, network: torch.nn.Module, recipe: Recipe, course: Course, stage: Stage):
+        self.network, self.recipe, self.course, self.stage = network, recipe, course, stage
+        self.average = _Average(network, recipe.averaging)
+        self.open_ended = recipe.epochs >= UNTIL_IT_STOPS
+        self.best = max((_merit(record, recipe) for record in stage.history), default=(-math.inf, 0.0))
+        # Stays empty where nothing is validated, since the last epoch is then the one to keep.
+        self.chosen_weights = self._copy() if stage.history and "val_loss" in stage.history[0] else {}
+
+    def finish(self, title: str | None, checkpoint: Checkpoint | None) -> None:
+        stage, last = self.stage, self.recipe.epochs
+        if checkpoint and stage.epoch:
+            checkpoint.restore(self._state())
+        with progress_bar(title, stage.epoch, None if self.open_ended else last) as advance:
+            while not stage.finished:
+                stage.epoch += 1
+                loss = self.course.step(stage.epoch)
+                self.average.update(stage.epoch)
+                advance()
+                if stage.epoch % self.recipe.validate_every == 0 or stage.epoch == last:
+                    self._record(loss.item())
+                    stage.finished = stage.epoch == last or self._stops_early()
+                if checkpoint and not stage.finished and checkpoint.is_due():
+                    checkpoint.save(self._state())
+        if self.chosen_weights:
+            self.network.load_state_dict(self.chosen_weights)
+        else:
+            self.average.swap()
+
+    def _record(self, loss: float) -> None:
+        record = {"epoch": self.stage.epoch, "loss": loss}
+        with self.average.in_place():
+            record |= self.course.observe() if math.isfinite(loss) else {}
+            if not all(math.isfinite(value) for value in record.values() if isinstance(value, float)):
+                raise FloatingPointError(
+                    f"training diverged by epoch {self.stage.epoch}: lower lr, or scale the features down"
+                )
+            self.stage.history.append(record)
+            if (merit := _merit(record, self.recipe)) > self.best:
+                self.best, self.stage.chosen = merit, self.stage.epoch
+                if "val_loss" in record:
+                    self.chosen_weights = self._copy()
+
+    def _stops_early(self) -> bool:
+        if self.chosen_weights:
+            return self.stage.epoch - self.stage.chosen >= self.recipe.patience
+        return self.open_ended and self.stage.epoch >= _BLIND_EPOCHS
+
+    def _copy(self) -> dict[str, Tensor]:
+        return {name: weight.clone() for name, weight in self.network.state_dict().items()}
+
+    def _state(self) -> dict[str, Tensor]:
+        chosen = {f"chosen.{name}": weight for name, weight in self.chosen_weights.items()}
+        means = {f"average.{index}": mean for index, mean in enumerate(self.average.means)}
+        return self.network.state_dict() | chosen | means | self.course.state()
 
 
 class _Average:
@@ -72,11 +117,11 @@ class _Average:
 
     @contextlib.contextmanager
     def in_place(self) -> Iterator[None]:
-        self._swap()
+        self.swap()
         yield
-        self._swap()
+        self.swap()
 
-    def _swap(self) -> None:
+    def swap(self) -> None:
         for mean, weight in zip(self.means, self.weights, strict=True):
             mean.data, weight.data = weight.data, mean.data
 

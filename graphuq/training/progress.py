@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 
 
 @contextlib.contextmanager
-def progress_bar(title: str, total: int | None, shown: bool) -> Iterator[Callable[[], None]]:
-    """Yields a function that counts one step. The bar appears on a terminal only, and leaves no trace."""
-    if not shown:
+def progress_bar(title: str | None, done: int, total: int | None) -> Iterator[Callable[[], None]]:
+    """Yields a function that counts one step. The bar needs a title and a terminal, and leaves no trace."""
+    if not title:
         yield lambda: None
         return
     from rich import progress
@@ -17,5 +17,5 @@ def progress_bar(title: str, total: int | None, shown: bool) -> Iterator[Callabl
     columns = progress.TextColumn(title, markup=False), progress.BarColumn(), progress.MofNCompleteColumn()
     hidden = not (console.is_terminal or console.is_jupyter)
     with progress.Progress(*columns, console=console, transient=True, disable=hidden) as bar:
-        task = bar.add_task(title, total=total)
+        task = bar.add_task(title, completed=done, total=total)
         yield lambda: bar.advance(task)

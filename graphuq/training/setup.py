@@ -13,6 +13,7 @@ _MOST_CLASSES = 10_000
 
 
 def new_model(data: Dataset, recipe: Recipe, key: Key) -> Model:
+    """On the key's device."""
     labels = data.y[data.train_mask]
     if (distinct := len(labels.unique())) < 2:
         raise ValueError(
@@ -30,6 +31,7 @@ def new_model(data: Dataset, recipe: Recipe, key: Key) -> Model:
         torch.default_generator.manual_seed(key.torch_seed())
         model = Model(recipe, data.x.shape[1], classes).to(data.graph.device, torch.float32)
     model.scaler.fit(data.x)
+    model.to(key.seed.device)
     model.class_names = None if data.class_names is None else tuple(data.class_names[:classes])
     model.feature_names = None if data.feature_names is None else tuple(data.feature_names)
     model.reading = data.reading

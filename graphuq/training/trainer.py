@@ -1,7 +1,9 @@
-"""Training the papers' recipes."""
+"""Training the papers' recipes: what every way of doing so shares, and the way on the whole graph."""
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -10,33 +12,75 @@ from torch import Tensor
 from ..data import Dataset
 from ..diagnostics import total_variation
 from ..graph import Graph
-from ..models.model import TEACHING, TRAINING, Model
+from ..models.model import Model
 from ..models.objective import Objective, log_probabilities
-from ..models.recipe import Recipe
 from ..nn import arm_loss
 from ..nn.bayesian import predicting
 from ..ops.features import Features
 from ..ops.masks import Key
 from .adam import Adam
+from .checkpoint import Checkpoint
 from .loop import Record, run_epochs, validation_record
-from .setup import new_model, validation_set
+from .setup import validation_set
 
 
-def start_training(data: Dataset, recipe: Recipe, key: Key, progress: bool = False) -> Trainer:
-    """A trainer ready for its first epoch, its teacher trained if it is to be."""
-    student = new_model(data, recipe, key.child(TRAINING))
-    inputs, teacher = student.inputs(data), None
-    if recipe.teacher != "none":
-        teacher = Trainer(
-            new_model(data, recipe.for_teacher(), key.child(TEACHING)), data, inputs, key.child(TEACHING)
+class BaseTrainer(ABC):
+    """Adam on one model, and on its teacher too where they train jointly."""
+
+    def __init__(self, model: Model, data: Dataset, key: Key, teacher: BaseTrainer | None):
+        self.model, self.recipe, self.key = model, model.recipe, key
+        self.objective = Objective(model, data)
+        self.backbone = self.objective.backbone
+        self.val_nodes, self.val_labels = validation_set(data, model)
+        self.peer = teacher if self.recipe.teacher == "joint" else None
+
+        learners = [self, self.peer] if self.peer else [self]
+        self.learners = torch.nn.ModuleList(learner.backbone for learner in learners)
+        decayed = [weight for learner in learners for weight in _decayed(learner.model)]
+        self.optimiser = Adam(
+            list(self.learners.parameters()), self.recipe.lr, decayed, self.recipe.weight_decay
         )
-        if recipe.teacher == "pretrained":
-            teacher.run("teacher", progress)
-    return Trainer(student, data, inputs, key.child(TRAINING), teacher)
+
+    @abstractmethod
+    def step(self, epoch: int) -> Tensor: ...
+
+    @abstractmethod
+    def validate(self) -> Record: ...
+
+    @abstractmethod
+    def whole_graph(self) -> tuple[Features, Graph]:
+        """The model's inputs for every node."""
+
+    def run(self, title: str, progress: bool, checkpoint: Checkpoint | None = None) -> None:
+        self.model.epoch, self.model.history = run_epochs(
+            self.model, self.recipe, self, title if progress else None, checkpoint
+        )
+
+    def observe(self) -> Record:
+        record = self.validate() if self.recipe.select != "last" and len(self.val_nodes) else {}
+        if (rates := self.backbone.drop_rates()) is not None:
+            record["drop_rates"] = rates.tolist()
+        if self.recipe.track_variation:
+            x, graph = self.whole_graph()
+            with predicting(self.model, sample=False):
+                states = self.backbone.hidden_states(x, graph)
+                record["total_variation"] = [total_variation(graph, state).item() for state in states]
+        return record
+
+    def state(self) -> dict[str, Tensor]:
+        return self.optimiser.state() | (self.peer.backbone.state_dict(prefix="peer.") if self.peer else {})
+
+    def loss(self, misfit: Callable[[], Tensor], epoch: int) -> Tensor:
+        """`misfit` runs the learners, which ARM does twice."""
+        loss = arm_loss(self.learners, misfit) if self.recipe.estimator == "arm" else misfit()
+        loss = self.objective.penalised(loss, epoch)
+        return self.peer.objective.penalised(loss, epoch) if self.peer else loss
 
 
-class Trainer:
-    """Full-graph Adam on one model, and on its teacher too where they train jointly."""
+class Trainer(BaseTrainer):
+    """Every step sees the whole graph."""
+
+    peer: Trainer | None
 
     def __init__(
         self,
@@ -46,35 +90,21 @@ class Trainer:
         key: Key,
         teacher: Trainer | None = None,
     ):
-        self.model, self.recipe, self.inputs, self.key = model, model.recipe, inputs, key
-        self.objective = Objective(model, data)
-        self.backbone = self.objective.backbone
-        self.val_nodes, self.val_labels = validation_set(data, model)
-        self.peer = teacher if self.recipe.teacher == "joint" else None
+        super().__init__(model, data, key, teacher)
+        self.inputs = inputs
         self.lesson = teacher.log_probabilities() if teacher and not self.peer else None
-
-        self.learners = torch.nn.ModuleList([model, self.peer.model] if self.peer else [model])
-        decayed = [weight for learner in self.learners for weight in _decayed(learner)]
-        self.optimiser = Adam(
-            list(self.learners.parameters()), self.recipe.lr, decayed, self.recipe.weight_decay
-        )
-
-    def run(self, title: str, progress: bool) -> None:
-        self.model.epoch, self.model.history = run_epochs(
-            self.model, self.recipe, self.step, self._observe, title if progress else None
-        )
 
     def step(self, epoch: int) -> Tensor:
         """One epoch, which is one step. Returns the loss before it."""
-        if self.recipe.estimator == "arm":
-            misfit = arm_loss(self.learners, lambda: self._misfit(epoch))
-        else:
-            misfit = self._misfit(epoch)
-        loss = self.objective.penalised(misfit, epoch)
-        if self.peer:
-            loss = self.peer.objective.penalised(loss, epoch)
+        loss = self.loss(lambda: self._misfit(epoch), epoch)
         self.optimiser.descend(loss)
         return loss.detach()
+
+    def validate(self) -> Record:
+        return validation_record(self.log_probabilities().index_select(0, self.val_nodes), self.val_labels)
+
+    def whole_graph(self) -> tuple[Features, Graph]:
+        return self.inputs
 
     def log_probabilities(self) -> Tensor:
         """With every mask at its mean."""
@@ -90,22 +120,6 @@ class Trainer:
         logits = self.peer._scores(epoch)
         own = self.objective.misfit(self._scores(epoch), epoch, logits.log_softmax(1))
         return own + self.peer.objective.misfit(logits, epoch)
-
-    def _observe(self) -> Record:
-        record: Record = {}
-        if self.recipe.select != "last" and len(self.val_nodes):
-            record |= validation_record(
-                self.log_probabilities().index_select(0, self.val_nodes), self.val_labels
-            )
-        if (rates := self.backbone.drop_rates()) is not None:
-            record["drop_rates"] = rates.tolist()
-        if self.recipe.track_variation:
-            with predicting(self.model, sample=False):
-                states = self.backbone.hidden_states(*self.inputs)
-                record["total_variation"] = [
-                    total_variation(self.inputs[1], state).item() for state in states
-                ]
-        return record
 
 
 def _decayed(model: Any) -> list[Tensor]:

@@ -1,0 +1,89 @@
+"""The processes that share a job, on `torch.distributed`. A process on its own is a group of one."""
+
+from __future__ import annotations
+
+import atexit
+import os
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+_Value = TypeVar("_Value")
+
+
+class Ranks(NamedTuple):
+    """This process's place in the default group. Every rank must make the same calls, in the same order."""
+
+    rank: int = 0
+    size: int = 1
+
+    def share(self, items: Tensor) -> Tensor:
+        """This rank's run of them, which may be empty."""
+        return items.tensor_split(self.size)[self.rank]
+
+    def sum(self, values: Tensor) -> Tensor:
+        """In place."""
+        if self.size > 1:
+            dist.all_reduce(values)
+        return values
+
+    def from_first(self, compute: Callable[[], _Value]) -> _Value:
+        """Rank 0 computes. Its result, or its complaint about the input, reaches every rank."""
+        if self.size == 1:
+            return compute()
+        outcome: list[Any] = [None, None]
+        if self.rank == 0:
+            try:
+                outcome[0] = compute()
+            except (OSError, TypeError, ValueError) as error:
+                outcome[1] = error
+        dist.broadcast_object_list(outcome, src=0)
+        if outcome[1] is not None:
+            raise outcome[1]
+        return outcome[0]
+
+    def check_agreed(self, job: Mapping[str, Any]) -> None:
+        """Ranks with different jobs would merge nonsense, or wait for each other for ever."""
+        if self.size == 1:
+            return
+        jobs: list[Any] = [None] * self.size
+        dist.all_gather_object(jobs, job)
+        for rank, other in enumerate(jobs):
+            if difference := first_difference(other, jobs[0]):
+                raise ValueError(f"every rank must have rank 0's job, but rank {rank} has {difference}")
+
+
+ALONE = Ranks()
+
+
+def first_difference(job: Mapping[str, Any], expected: Mapping[str, Any]) -> str | None:
+    """In words. Bytes are a hash, whose value would tell the reader nothing."""
+    for name, value in expected.items():
+        if job.get(name) != value:
+            return f"other {name}" if isinstance(value, bytes) else f"{name}={job.get(name)!r}, not {value!r}"
+    return None
+
+
+def join_ranks(distributed: bool, device: torch.device) -> Ranks:
+    """The default group, started from torchrun's environment if there is none yet.
+
+    Starting it for "cuda" makes the GPU numbered LOCAL_RANK the current one.
+    """
+    if not distributed:
+        return ALONE
+    if not dist.is_initialized():
+        if "WORLD_SIZE" not in os.environ:
+            return ALONE
+        if device.type == "cuda":
+            torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)) if device.index is None else device)
+        dist.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
+        atexit.register(_leave)
+    return Ranks(dist.get_rank(), dist.get_world_size())
+
+
+def _leave() -> None:
+    if dist.is_initialized():
+        dist.destroy_process_group()

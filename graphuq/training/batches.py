@@ -1,0 +1,154 @@
+"""Training on mini-batches of sampled neighbourhoods, which ranks share."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..data import Dataset
+from ..graph import Graph
+from ..models.model import Model
+from ..models.objective import Picks, log_probabilities
+from ..nn.bayesian import predicting
+from ..ops.features import Features
+from ..ops.masks import Key
+from ..ranks import Ranks
+from ..sampling import Block, FeatureRows, Sampler
+from .loop import Record
+from .trainer import BaseTrainer
+
+_MOST_VALIDATION_NODES = 10_000  # which tell accuracy to half a point
+
+# Streams under a step's key. Each rank has its own for masks, which draw by a node's place in its batch.
+_NEIGHBOURS, _ANY_NODES, _MASKS = range(3)
+
+
+class _Batch(NamedTuple):
+    x: Features
+    blocks: list[Block]
+    rows: Tensor  # of the last layer's output, for each node that was asked for
+
+
+class BatchTrainer(BaseTrainer):
+    """An epoch deals the training nodes into batches of one size, to within a node, and steps on each.
+
+    A batch is the same for any number of ranks, which each take a share of it. The data stays where it is,
+    and only a batch goes to the model's device.
+    """
+
+    peer: BatchTrainer | None
+
+    def __init__(
+        self,
+        model: Model,
+        data: Dataset,
+        sampler: Sampler,
+        ranks: Ranks,
+        key: Key,
+        teacher: BatchTrainer | None = None,
+    ):
+        super().__init__(model, data, key, teacher)
+        assert self.recipe.batch_size is not None
+        self.data, self.sampler, self.ranks, self.teacher = data, sampler, ranks, teacher
+        self.batch_size = self.recipe.batch_size
+        self.features = FeatureRows(data.x, keep_sparse=self.recipe.features == "tf-idf")
+
+    def step(self, epoch: int) -> Tensor:
+        """One epoch. Returns the mean of the losses before its steps."""
+        nodes, key = self.objective.nodes.cpu(), self.key.child(epoch)
+        shuffled = nodes[_generator(key).permutation(len(nodes))]
+        losses = []
+        for index, labelled in enumerate(shuffled.tensor_split(math.ceil(len(nodes) / self.batch_size))):
+            loss = self._parallel(functools.partial(self._batch_loss, labelled, epoch, key.child(index)))
+            self.optimiser.descend(loss)
+            losses.append(loss.detach())
+        return self.ranks.sum(torch.stack(losses).mean()) / self.ranks.size
+
+    def validate(self) -> Record:
+        """On sampled neighbourhoods, the same each time, so that epochs differ by their weights alone."""
+        key, sums = self.key.child(0), torch.zeros(2, dtype=torch.float64, device=self.model.device)
+        chosen = _choice(len(self.val_nodes), _MOST_VALIDATION_NODES, key)
+        for part in self.ranks.share(chosen).split(self.batch_size):
+            log_probs = self._log_probabilities(self._gather(self.val_nodes[part], key))
+            labels = self.val_labels[part].to(log_probs.device)
+            sums[0] += torch.nn.functional.nll_loss(log_probs, labels, reduction="sum")
+            sums[1] += (log_probs.argmax(1) == labels).sum()
+        loss, accuracy = (self.ranks.sum(sums) / len(chosen)).tolist()
+        return {"val_loss": loss, "val_accuracy": accuracy}
+
+    def whole_graph(self) -> tuple[Features, Graph]:
+        return self.model.inputs(self.data)
+
+    @functools.cached_property
+    def _parallel(self) -> torch.nn.Module:
+        """Calls a function for the loss, whose backward pass then averages the gradients over the ranks."""
+        caller = _Caller(self.learners)
+        if self.ranks.size == 1:
+            return caller
+        parallel = torch.nn.parallel.DistributedDataParallel(caller)
+        # DDP lays its buckets out anew after its first backward pass, which changes the order of its sums.
+        # Spent here, that pass cannot set a resumed run's first step apart from an unbroken run's.
+        parallel(lambda: sum(weight.sum() for weight in caller.parameters())).backward()
+        return parallel
+
+    def _batch_loss(self, labelled: Tensor, epoch: int, key: Key) -> Tensor:
+        """The teacher's and the prior's terms are means over all nodes, so they get a sample of their own."""
+        count = self.batch_size if self.teacher or self.objective.prior is not None else 0
+        anywhere = _choice(self.data.graph.num_nodes, count, key.child(_ANY_NODES))
+        picks = [
+            Picks(self.ranks.share(nodes), self.ranks.size / max(len(nodes), 1))
+            for nodes in (labelled, anywhere)
+        ]
+        batch = self._gather(torch.cat([part.nodes for part in picks]), key.child(_NEIGHBOURS))
+        masks = key.child(_MASKS).child(self.ranks.rank)
+        lesson = self.teacher._log_probabilities(batch) if self.teacher and not self.peer else None
+
+        def misfit() -> Tensor:
+            scores = self._scores(batch, masks.child(0))
+            if not self.peer:
+                return self.objective.batch_misfit(scores, *picks, epoch=epoch, teacher=lesson)
+            logits = self.peer._scores(batch, masks.child(1))
+            own = self.objective.batch_misfit(scores, *picks, epoch=epoch, teacher=logits.log_softmax(1))
+            return own + self.peer.objective.batch_misfit(logits, *picks, epoch=epoch)
+
+        return self.loss(misfit, epoch)
+
+    def _gather(self, nodes: Tensor, key: Key) -> _Batch:
+        distinct, rows = nodes.unique(return_inverse=True)
+        reached, blocks = self.sampler.around(distinct, key)
+        x = self.features(reached).to(self.model.device)
+        return _Batch(self.model.scaler(x), blocks, rows.to(self.model.device))
+
+    def _scores(self, batch: _Batch, key: Key) -> Tensor:
+        return self.backbone(batch.x, batch.blocks, key).index_select(0, batch.rows)
+
+    def _log_probabilities(self, batch: _Batch) -> Tensor:
+        """With every mask at its mean."""
+        with predicting(self.model, sample=False):
+            return log_probabilities(self._scores(batch, self.key), self.recipe)
+
+
+class _Caller(torch.nn.Module):
+    """To DDP a step is one forward pass, though it may run two models, or one twice, and add a penalty."""
+
+    def __init__(self, learners: torch.nn.Module):
+        super().__init__()
+        self.learners = learners
+
+    def forward(self, loss: Callable[[], Tensor]) -> Tensor:
+        return loss()
+
+
+def _generator(key: Key) -> np.random.Generator:
+    return np.random.default_rng(key.torch_seed())
+
+
+def _choice(population: int, most: int, key: Key) -> Tensor:
+    """Distinct numbers below `population`, in a time that a large one does not add to."""
+    return torch.from_numpy(_generator(key).choice(population, min(most, population), replace=False))
