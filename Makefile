@@ -1,11 +1,13 @@
 PYTHON ?= python3
 VENV ?= .venv
 CONSTRAINTS ?= constraints.txt
+DEVICE ?= cpu
 
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint $(CONSTRAINTS)
+BENCH := $(BIN)/python -m pytest benchmarks --device $(DEVICE)
 
-.PHONY: demo test lint bench clean
+.PHONY: demo test lint bench bench-quick bench-peers clean
 
 demo: $(VENV)/.graphuq
 	$(BIN)/graphuq demo
@@ -19,7 +21,17 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 
 bench: $(VENV)/.dev
-	$(BIN)/python -m pytest benchmarks
+	rm -f results/$(DEVICE).json
+	$(BENCH) --results results/$(DEVICE).json
+
+bench-quick: $(VENV)/.dev
+	rm -f results/$(DEVICE)-quick.json
+	$(BENCH) --suite quick --results results/$(DEVICE)-quick.json
+
+# Two optional peers. They compile against the installed torch, for about 35 minutes on one core.
+bench-peers: $(VENV)/.dev
+	$(INSTALL) setuptools wheel
+	$(INSTALL) --no-build-isolation torch-scatter torch-sparse
 
 clean:
 	rm -rf build dist *.egg-info kernels/graphuq_kernels/cpu/*.so $(VENV)/.graphuq $(VENV)/.dev

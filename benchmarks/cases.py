@@ -1,7 +1,10 @@
 """What is compared. A new figure is a row here, over a workload that says how each contender does it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
+
+from graphuq.models.catalogue import RECIPES
 
 from . import workloads as w
 from .graphs import (
@@ -9,10 +12,12 @@ from .graphs import (
     COMPUTERS,
     CORA,
     HUNDRED_MILLION,
+    LIKE_COMPUTERS,
     MILLION_NODES,
     PHOTO,
     PHYSICS,
     TEN_MILLION,
+    TINY,
     TOLOKERS,
     Real,
     Source,
@@ -23,7 +28,12 @@ EAGER = (*TORCH, "torch_sparse", "torch_scatter", "pyg")
 ALL = (*EAGER, "compiled")
 DROPPING = (*ALL, "compacted")
 QUICKEST = (*TORCH, "compacted", "compiled")
+DENSE = ("tuned_torch", "compiled")
 KEPT = ("kept_bags", "kept_csr", "kept_graphuq")
+
+
+def _short(option: str, value: Any) -> str:
+    return option if value is True else value if isinstance(value, str) else f"{option}{value}"
 
 
 @dataclass(frozen=True)
@@ -40,14 +50,19 @@ class Case:
     @property
     def name(self) -> str:
         """For `pytest -k`."""
-        options = "-".join(key if value is True else f"{key}{value}" for key, value in self.options.items())
+        options = "-".join(_short(*pair) for pair in self.description["options"].items())
         parts = self.kind, self.work, self.source.name, options, self.target and "target"
         return "/".join(filter(None, parts))
 
     @property
     def description(self) -> dict[str, Any]:
-        return {key: getattr(self, key) for key in ("kind", "work", "options", "target")} | {
-            "graph": self.source.name
+        options = {option: value for option, value in self.options.items() if value is not None}
+        return {
+            "kind": self.kind,
+            "work": self.work,
+            "graph": self.source.name,
+            "options": options,
+            "target": self.target,
         }
 
     def on_this_machine(self) -> "Case":
@@ -68,26 +83,108 @@ def _rows(kind: str, work: str, workload: type[w.Workload], peers: tuple[str, ..
 
 
 aggregate = _rows("kernel", "aggregate", w.Aggregation, DROPPING)
+relaxed = _rows("kernel", "relaxed", w.RelaxedAggregation, ALL)
+learnt = _rows("kernel", "learnt-weights", w.LearntAggregation, ALL)
+attend = _rows("kernel", "attend", w.Attention, EAGER)
+dropout = _rows("kernel", "dropout", w.Dropout, (*DENSE, "pyg"))
+sparse_input = _rows("kernel", "sparse-input", w.SparseInput, EAGER)
+measures = _rows("kernel", "uncertainty", w.Measures, DENSE)
+loss = _rows("kernel", "dirichlet-loss", w.Loss, DENSE)
+edge_mask = _rows("kernel", "edge-mask", w.EdgeMask, DENSE)
+draw_sum = _rows("kernel", "draw-sum", w.DrawSum, ("tuned_torch",))
+build = _rows("kernel", "build-graph", w.Grouping, ("tuned_torch", "torch_sparse", "pyg", "scipy"))
+prior = _rows("kernel", "gkde-prior", w.Prior, TORCH)
+gcn_conv = _rows("layer", "GCNConv", w.GcnLayer, ALL)
+gdc_conv = _rows("layer", "GDCConv", w.GdcLayer, ALL)
 gat_conv = _rows("layer", "GATConv", w.GatLayer, ALL)
 predict = _rows("model", "predict", w.Prediction, ALL)
+epoch = _rows("model", "sbgcn-epoch", w.Epoch, ALL)
+gdc_step = _rows("model", "bbgdc-step", w.GdcStep, EAGER)
 fit = _rows("model", "fit-and-predict", w.FitAndPredict, EAGER)
+recipe = _rows("recipe", "short-run", w.ShortRun, ())
 
-TARGETS = [
+_IN_FULL = {"epochs": None, "samples": None}  # the recipe's own
+_SHORT = {"epochs": 20, "samples": 8}
+_BATCHES = {"epochs": 10, "samples": 8, "batch_size": 64, "fanout": 10}
+
+# What counts for a target comes first, so that a run that is cut short has it. Compiling takes seconds for
+# each new shape, `aggregate` aside, and so `compiled` is left out of rows that only vary another.
+FULL = [
+    aggregate(HUNDRED_MILLION, (*QUICKEST, *KEPT), "100m", width=64, drop=0.5),
+    gat_conv(COMPUTERS, target="GATConv", heads=8, width=64, drop=0.6),
+    predict(CORA, target="predict", samples=500),
+    predict(CITESEER, EAGER, "predict", samples=500),
     *(
         aggregate(source, target="aggregate", width=width, drop=0.5, backward=True)
         for source in (COMPUTERS, PHYSICS, TOLOKERS, TEN_MILLION)
         for width in (16, 64, 256)
     ),
-    *(
-        aggregate(source, KEPT, "gather", width=width, drop=0.5)
-        for source, width in ((TEN_MILLION, 64), (TEN_MILLION, 256), (MILLION_NODES, 16), (MILLION_NODES, 64))
-    ),
-    aggregate(HUNDRED_MILLION, (*QUICKEST, *KEPT), "100m", width=64, drop=0.5),
-    gat_conv(COMPUTERS, target="GATConv", heads=8, width=64, drop=0.6),
-    predict(CORA, target="predict", samples=500),
-    predict(CITESEER, target="predict", samples=500),
-    fit(CORA, target="fit"),
-    fit(PHOTO, (*TORCH, "pyg"), "fit"),
+    *(aggregate(TEN_MILLION, KEPT, "gather", width=width, drop=0.5) for width in (64, 256)),
+    *(aggregate(MILLION_NODES, KEPT, "gather", width=width, drop=0.5) for width in (16, 64)),
+    fit(CORA, target="fit", **_IN_FULL),
+    fit(PHOTO, (*TORCH, "pyg"), "fit", **_IN_FULL),
+    #
+    *(aggregate(COMPUTERS, width=width, drop=0.5) for width in (7, 16, 64, 256)),
+    *(aggregate(COMPUTERS, width=64, drop=drop) for drop in (0.1, 0.9)),
+    *(aggregate(COMPUTERS, ALL, width=width, drop=0) for width in (7, 64, 256)),
+    aggregate(COMPUTERS, ALL, width=64, drop=0, backward=True),
+    aggregate(COMPUTERS, (*EAGER, "compacted"), width=128, drop=0.5, blocks=8),
+    aggregate(CORA, width=7, drop=0.5, backward=True),
+    aggregate(TEN_MILLION, TORCH, width=64, drop=0),
+    *(aggregate(TEN_MILLION, QUICKEST, width=64, drop=drop) for drop in (0.1, 0.9)),
+    relaxed(COMPUTERS, width=128, blocks=2),
+    learnt(COMPUTERS, EAGER, width=64),
+    attend(COMPUTERS, heads=8, width=64, drop=0.6),
+    attend(COMPUTERS, heads=8, width=64, drop=0.6, backward=True),
+    attend(COMPUTERS, heads=1, width=7, drop=0, backward=True),
+    dropout(COMPUTERS, width=256, drop=0.5, backward=True),
+    dropout(COMPUTERS, width=64, drop=0.5, outputs=10, backward=True),
+    dropout(CORA, width=16, drop=0.5, outputs=7, samples=16),
+    sparse_input(CORA, width=16, drop=0.5),
+    sparse_input(PHOTO, width=64, drop=0.2, backward=True),
+    measures(CORA, classes=7, samples=20),
+    measures(CORA, ("tuned_torch",), classes=47, samples=20),
+    loss(COMPUTERS, classes=10),
+    edge_mask(COMPUTERS, drop=0.5, blocks=2),
+    draw_sum(COMPUTERS, blocks=2),
+    build(TOLOKERS),
+    prior(COMPUTERS),
+    gcn_conv(COMPUTERS, width=64, drop=0.5),
+    gcn_conv(CORA, EAGER, features=16, width=7, drop=0),
+    gdc_conv(COMPUTERS, features=128, width=128, drop=0.5, blocks=2),
+    gat_conv(COMPUTERS, EAGER, features=64, heads=8, width=64, drop=0.6),
+    predict(CORA, ("embedding_bag",), samples=5000),
+    epoch(CORA),
+    gdc_step(CORA, (*EAGER, "dense"), layers=4),
+    gdc_step(COMPUTERS, (*TORCH, "pyg"), layers=4),
+    *(recipe(CORA, model=model, **_SHORT) for model in RECIPES),
+    *(recipe(CORA, model=model, **_BATCHES) for model in ("s-bgcn-t-k", "s-bgat-t-k", "gcn-bbgdc")),
 ]
 
-SUITES = {"full": TARGETS}
+
+def _smaller(sources: Callable[[Source], Source], **most: int) -> list[Case]:
+    """The first row of each work on the CPU, on other graphs, with nothing compiled and options capped."""
+    first = {case.work: case for case in reversed(FULL) if "cpu" in case.devices}
+    return [
+        replace(
+            case,
+            source=sources(case.source),
+            peers=tuple(peer for peer in case.peers if peer != "compiled"),
+            options=case.options
+            | {key: min(case.options[key] or most[key], most[key]) for key in most.keys() & case.options},
+            target=None,
+        )
+        for case in FULL
+        if case is first[case.work]
+    ]
+
+
+QUICK = [
+    *(
+        aggregate(LIKE_COMPUTERS, (*EAGER, "compacted"), width=width, drop=drop)
+        for width, drop in ((7, 0.5), (64, 0), (64, 0.5), (64, 0.9), (256, 0.5))
+    ),
+    *_smaller(lambda source: getattr(source, "stand_in", source), samples=40, epochs=40),
+]
+
+SUITES = {"full": FULL, "quick": QUICK, "smoke": _smaller(lambda _: TINY, samples=20, epochs=10)}

@@ -9,8 +9,8 @@ import pytest
 import torch
 
 from . import machine, tables
-from .cases import SUITES, Case
-from .results import Record, Results
+from .cases import SUITES
+from .records import NAMES, Record, Results
 
 _THIS_RUN = pytest.StashKey[dict[str, Record]]()
 
@@ -20,7 +20,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--suite", default="full", choices=list(SUITES), help="quick and smoke use generated graphs only")
     add("--device", default="cpu", choices=("cpu", "cuda"), help="where to run (default: cpu)")
     add("--threads", type=int, help="CPU threads for every contender (default: torch's)")
-    add("--peers", type=lambda names: names.split(","), help="only these, comma-separated; 'none' for none")
+    add("--peers", type=lambda names: names.split(","), help="only these, comma-separated")
     add("--seconds", type=float, default=0.3, help="how long to time each contender; 0 is one round")
     add("--memory", type=float, default=20.0, help="GB that a peer may take on the CPU (default: 20)")
     add("--results", type=Path, help="a JSON file that gains each case as it ends, and keeps its others")
@@ -33,13 +33,15 @@ def pytest_configure(config: pytest.Config) -> None:
         if threads < 1:
             raise pytest.UsageError(f"--threads must be at least 1, not {threads}")
         torch.set_num_threads(threads)
-    if unknown := set(config.getoption("peers") or ()) - {"none", *tables.NAMES}:
-        raise pytest.UsageError(
-            f"there is no peer {unknown.pop()!r}; the peers are {', '.join(tables.NAMES)}"
-        )
+    if unknown := set(config.getoption("peers") or ()) - NAMES.keys():
+        raise pytest.UsageError(f"there is no peer {unknown.pop()!r}; the peers are {', '.join(NAMES)}")
     config.option.benchmark_quiet = True
     config.stash[_THIS_RUN] = {}
-    for notice in ("Sparse CSR tensor support is in beta", "Sparse invariant checks", ":DeprecationWarning"):
+    for notice in (
+        "Sparse CSR tensor support is in beta",
+        "Sparse invariant checks",
+        "`torch.jit.script` is deprecated",
+    ):
         config.addinivalue_line("filterwarnings", f"ignore:{notice}")
     torch._dynamo.config.recompile_limit = 64
     # glibc recycles blocks up to the largest that it has freed, at most 32 MiB, and maps larger ones
@@ -54,6 +56,14 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         metafunc.parametrize("case", cases, ids=lambda case: case.name)
 
 
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Function]) -> None:
+    """Whole processes come last, and only in the full suite on the CPU."""
+    processes = [item for item in items if "process" in item.fixturenames]
+    items[:] = [item for item in items if item not in processes]
+    if (config.getoption("suite"), config.getoption("device")) == ("full", "cpu"):
+        items += processes
+
+
 @pytest.fixture(scope="session")
 def device(pytestconfig: pytest.Config) -> torch.device:
     return torch.device(pytestconfig.getoption("device"))
@@ -66,22 +76,23 @@ def fresh_start() -> Iterator[None]:
     yield
     gc.collect()
     gc.unfreeze()
+    torch.cuda.empty_cache()
 
 
 @pytest.fixture(scope="session")
-def keep(pytestconfig: pytest.Config, device: torch.device) -> Callable[[Case, Record], None]:
-    """Takes a case's record, for the summary and for the results file."""
+def keep(pytestconfig: pytest.Config, device: torch.device) -> Callable[[str, Record], None]:
+    """Takes a case's name and record, for the summary and for the results file."""
     path, this_run = pytestconfig.getoption("results"), pytestconfig.stash[_THIS_RUN]
     if path is None:
-        return lambda case, record: this_run.update({case.name: record})
+        return this_run.__setitem__
     results = Results(machine.describe(device))
     try:
         results = Results.read(path).merged(results) if path.exists() else results
     except ValueError as error:
         pytest.exit(f"{error}: remove {path}, or give --results another file", pytest.ExitCode.USAGE_ERROR)
 
-    def add(case: Case, record: Record) -> None:
-        this_run[case.name] = results.cases[case.name] = record
+    def add(name: str, record: Record) -> None:
+        this_run[name] = results.cases[name] = record
         results.write(path)
 
     return add
@@ -94,4 +105,4 @@ def pytest_benchmark_update_machine_info(config: pytest.Config, machine_info: di
 def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> None:
     if cases := list(config.stash[_THIS_RUN].values()):
         terminalreporter.section("graphuq and its peers")
-        terminalreporter.line(tables.summary(cases, config.getoption("device")))
+        terminalreporter.line(tables.everything(cases, config.getoption("device")))

@@ -10,7 +10,7 @@ import torch
 from torch._dynamo.exc import TorchDynamoException
 
 from . import memory
-from .results import OURS, Entry
+from .records import OURS, Entry
 from .timing import duration, interleave, synchronised
 from .workloads import Run, Workload
 
@@ -27,6 +27,10 @@ def bandwidth(device: torch.device) -> float:
     return max(size / duration(synchronised(move, device)) for _ in range(7) for move, size in moves)
 
 
+def installed(peer: str) -> bool:
+    return peer not in _OPTIONAL or importlib.util.find_spec(peer) is not None
+
+
 def measure(
     benchmark: Any, workload: Workload, peers: Sequence[str], seconds: float, most_bytes: float
 ) -> dict[str, Entry]:
@@ -36,7 +40,7 @@ def measure(
         workload.check(OURS, runs[OURS])
     trials, peaks = {}, {}
     for name in (*peers, OURS):
-        if name in _OPTIONAL and not importlib.util.find_spec(name):
+        if not installed(name):
             absent[name] = "not installed"
             continue
         try:
@@ -51,6 +55,7 @@ def measure(
                 raise
             runs.pop(name, None)
             absent[name] = reason
+    assert len(runs) > 1 or not peers, f"no peer could check the result: {absent}"
     if benchmark.disabled:
         return {}
     times = interleave(benchmark, runs, {name: trials[name] for name in runs}, seconds)

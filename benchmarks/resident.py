@@ -1,6 +1,6 @@
 """Resident memory on Linux. As a program, it fits and predicts, then prints the process's peak in bytes.
 
-python -m benchmarks.resident MODEL DATASET THREADS
+python -m benchmarks.resident THREADS MODEL DATASET
 """
 
 import sys
@@ -28,7 +28,7 @@ def fit_and_predict(model: str, dataset: str) -> None:
 
 
 if __name__ == "__main__":
-    model, dataset, threads = sys.argv[1:]
+    threads, model, dataset = sys.argv[1:]
     torch.set_num_threads(int(threads))
     fit_and_predict(model, dataset)
     print(kernel_bytes("VmHWM"))

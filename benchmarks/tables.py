@@ -1,16 +1,158 @@
-from .results import ratios, timed
+"""Results as Markdown tables, padded so that a terminal shows them well too."""
 
-NAMES = "tuned_torch embedding_bag compacted compiled torch_sparse torch_scatter pyg dense kept_bags kept_csr kept_graphuq".split()
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from .records import NAMES, OURS, Record, ratios, timed
+from .targets import TARGETS, Verdict, judge
+
+_SHORT_REASONS = {"does not fit": "too big", "does not compile": "no compile", "not installed": "absent"}
 
 
-def summary(cases, device):
-    return "\n".join(
-        f"{c['work']} {c['graph']} {c['options']} {c['note'] or ''}\n    "
-        + "  ".join(
-            f"{n} {e['seconds'] * 1e3:.4g}ms ({e['seconds'] / timed(c)['graphuq']:.2f}x {e['peak_bytes'] / 1e6:.0f}MB)"
-            if "seconds" in e
-            else f"{n} {e['absent']}"
-            for n, e in c["contenders"].items()
-        )
-        for c in cases
+def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """Without the columns that are empty."""
+    columns = [column for column in zip(headings, *rows, strict=True) if any(column[1:])]
+    padded = [
+        [cell.ljust(max(map(len, column))) for cell in (column[0], "---", *column[1:])] for column in columns
+    ]
+    return "\n".join(f"| {' | '.join(row)} |" for row in zip(*padded, strict=True))
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}"
+
+
+def _ratio(value: float | None) -> str:
+    return "" if value is None else f"{_number(value)}×"
+
+
+def _option(name: str, value: Any) -> str:
+    if value is True:
+        return f"with {name}"
+    return value if isinstance(value, str) else f"{name} {value}"
+
+
+def work(case: Record) -> str:
+    options = [_option(name, value) for name, value in case["options"].items()]
+    return ", ".join(filter(None, (case["work"], *options, case["note"])))
+
+
+def label(case: Record) -> str:
+    return f"{work(case)} on {case['graph']}"
+
+
+def machine(described: dict[str, Any]) -> str:
+    hardware = described["gpu"] or "{threads} threads of {cpu} ({instruction_set})".format_map(described)
+    packages = ("graphuq", "torch", "torch-geometric", "torch-sparse", "torch-scatter")
+    packages += ("cuda", "triton") if described["gpu"] else ()
+    return (
+        f"{hardware}; " + ", ".join(f"{name} {described[name]}" for name in packages if described[name]) + "."
     )
+
+
+def _coverage(verdict: Verdict) -> str:
+    count, wanted = len(verdict.covered), verdict.target.mean_of
+    if verdict.worst is None:
+        return ""
+    if not wanted:
+        return verdict.worst["graph"] if count == 1 else f"the worst of {count}: {label(verdict.worst)}"
+    widths: dict[str, list[str]] = {}
+    for case in verdict.covered:
+        widths.setdefault(case["graph"], []).append(str(case["options"]["width"]))
+    graphs: dict[str, list[str]] = {}
+    for graph, listed in widths.items():
+        graphs.setdefault(", ".join(listed), []).append(graph)
+    covered = "; ".join(f"width {listed} on {', '.join(names)}" for listed, names in graphs.items())
+    return f"geometric mean of {count} of {wanted}: {covered}"
+
+
+def targets(cases: list[Record], device: str, only_measured: bool = False) -> str:
+    rows = []
+    for verdict in (judge(target, cases) for target in TARGETS[device]):
+        target = verdict.target
+        if verdict.figure is not None or not only_measured:
+            aim = f"≤ {target.bound:g}× its time" if target.at_most else f"≥ {target.bound:g}×"
+            met = {True: "yes", False: "**no**", None: ""}[verdict.met]
+            measured = _ratio(verdict.figure) or "not measured"
+            rows.append((target.work, target.against, aim, measured, met, _coverage(verdict)))
+    return _table(("work", "against", "aim", "measured", "met", "on"), rows)
+
+
+def losses(cases: list[Record]) -> str:
+    """The cases in which some peer is faster, worst first."""
+    best = [(*min(ratios(case).items(), key=lambda pair: pair[1]), case) for case in cases if ratios(case)]
+    rows = [
+        (work(case), case["graph"], _number(1e3 * timed(case)[OURS]), NAMES[peer], _ratio(1 / ratio))
+        for peer, ratio, case in sorted(best, key=lambda three: three[1])
+        if ratio < 1
+    ]
+    table = _table(("work", "graph", "ours, ms", "fastest peer", "we take"), rows)
+    return f"A peer is faster in {len(rows)} of the {len(best)} cases that have one" + (
+        f":\n\n{table}" if rows else "."
+    )
+
+
+def _time_cell(case: Record, name: str) -> str:
+    entry = case["contenders"].get(name)
+    if entry is None:
+        return ""
+    if "absent" in entry:
+        return next(short for start, short in _SHORT_REASONS.items() if entry["absent"].startswith(start))
+    return _ratio(entry["seconds"] / timed(case)[OURS]) + ("¹" if entry["rounds"] == 1 else "")
+
+
+def times(cases: list[Record]) -> str:
+    def row(case: Record) -> list[str]:
+        ours = case["contenders"][OURS]
+        spread = f"{ours['spread']:.0%}" if "spread" in ours else ""
+        floor = ours["seconds"] * case["bandwidth"] / case["moved_bytes"] if "bandwidth" in case else None
+        cells = work(case), case["graph"], _number(1e3 * ours["seconds"]), spread, _ratio(floor)
+        return [*cells, *(_time_cell(case, name) for name in NAMES)]
+
+    return _table(("work", "graph", "ours, ms", "spread", "over the floor", *NAMES.values()), map(row, cases))
+
+
+def memory(cases: list[Record], names: Iterable[str] = tuple(NAMES)) -> str:
+    def row(case: Record) -> list[str]:
+        peaks = (case["contenders"].get(name, {}).get("peak_bytes") for name in (OURS, *names))
+        return [work(case), case["graph"], *("" if peak is None else f"{peak / 1e6:,.1f}" for peak in peaks)]
+
+    return _table(("work", "graph", "ours, MB", *(NAMES[name] for name in names)), map(row, cases))
+
+
+def processes(cases: list[Record]) -> str:
+    entries = ((case, case["contenders"][OURS]) for case in cases if case["kind"] == "process")
+    rows = (
+        (work(case), case["graph"], _number(ours["seconds"]), f"{ours['peak_bytes'] / 1e6:,.0f}")
+        for case, ours in entries
+    )
+    return _table(("whole process", "graph", "seconds", "peak, MB"), rows)
+
+
+def everything(cases: list[Record], device: str) -> str:
+    by_kind = {
+        title: [case for case in cases if case["kind"] == kind]
+        for kind, title in (
+            ("kernel", "Kernels"),
+            ("layer", "Layers"),
+            ("model", "Models"),
+            ("recipe", "Recipes"),
+        )
+    }
+    reasons = {
+        f"- {NAMES[name]} {entry['absent']}: {label(case)}"
+        for case in cases
+        for name, entry in case["contenders"].items()
+        if entry.get("absent", "").startswith("does not")
+    }
+    sections = {title: times(chosen) for title, chosen in by_kind.items()} | {
+        "Added peak memory": memory([case for chosen in by_kind.values() for case in chosen]),
+        "Processes": processes(cases),
+        "Peers that could not run": "\n".join(sorted(reasons)),
+        "Where we lose": losses(cases),
+        "Targets": targets(cases, device, only_measured=True),
+    }
+    legend = (
+        "A peer's time is a multiple of ours, and ¹ marks a single round. Spread is our interquartile range."
+    )
+    return "\n\n".join([legend, *(f"## {title}\n\n{text}" for title, text in sections.items() if text)])

@@ -8,25 +8,27 @@ import torch
 
 from . import graphs
 from .cases import Case
-from .measure import bandwidth, measure
-from .results import Record
+from .measure import bandwidth, installed, measure
+from .records import Record
 
 
 def test_case(
     benchmark: Any,
     pytestconfig: pytest.Config,
     device: torch.device,
-    keep: Callable[[Case, Record], None],
+    keep: Callable[[str, Record], None],
     case: Case,
 ) -> None:
     if isinstance(case.source, graphs.Real) and not case.source.present:
         pytest.skip(f"needs {case.source.name} under GRAPHUQ_DATA")
     chosen, seconds, gigabytes = map(pytestconfig.getoption, ("peers", "seconds", "memory"))
     peers = [peer for peer in case.peers if chosen is None or peer in chosen]
+    if case.peers and not any(map(installed, peers)):
+        pytest.skip("has no chosen peer to be checked against")
     workload = case.workload(graphs.load(case.source, device), **case.options)
     if contenders := measure(benchmark, workload, peers, seconds, gigabytes * 1e9):
         record = case.description | {"drops": workload.drops, "note": workload.note, "contenders": contenders}
         if workload.moved_bytes:
             record |= {"moved_bytes": workload.moved_bytes, "bandwidth": round(bandwidth(device), -6)}
         benchmark.group, benchmark.extra_info = case.work, record
-        keep(case, record)
+        keep(case.name, record)

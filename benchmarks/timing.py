@@ -1,21 +1,18 @@
 """Contenders take turns, so that a machine whose speed drifts slows them all alike."""
 
-import math
 import time
 from collections.abc import Iterator
 from typing import Any
 
 import torch
 
-from .results import OURS
+from .records import OURS
 from .workloads import Run
 
 _TURNS = 7
 _MOST_PER_TURN = 25  # keeps a training benchmark within a real run's epochs
 _WARMED_BELOW = 0.05  # seconds. Refilling the caches is a trifle of a longer call
-# In multiples of a contender's share of time:
-_MOST_SHARES = 4  # what it may take, in order to have 3 rounds
-_OUR_MOST_SHARES = 40  # the same for us, who are in every ratio
+_TIMED_AGAIN_BELOW = 12  # shares of time. A slower peer keeps the time of its trial
 
 
 def synchronised(run: Run, device: torch.device) -> Run:
@@ -64,7 +61,13 @@ def interleave(
 
 def _plan(trials: dict[str, float], seconds: float) -> Iterator[tuple[str, bool]]:
     """Who is called, and whether it counts. A quick contender's turn opens by warming the caches."""
-    rounds = {name: _rounds(name, trial, seconds) for name, trial in trials.items()}
+    rounds = {
+        name: max(_rounds(trial, seconds, least=3, patience=4), int(trial < _TIMED_AGAIN_BELOW * seconds))
+        for name, trial in trials.items()
+    }
+    if len(trials) > 1:  # our time is in every ratio
+        rounds[OURS] = _rounds(trials[OURS], seconds, least=_TURNS, patience=30)
+    rounds[OURS] = max(rounds[OURS], 1)
     for turn in range(_TURNS):
         for name, total in rounds.items():
             due = round(total * (turn + 1) / _TURNS) - round(total * turn / _TURNS)
@@ -73,11 +76,7 @@ def _plan(trials: dict[str, float], seconds: float) -> Iterator[tuple[str, bool]
             yield from [(name, True)] * due
 
 
-def _rounds(name: str, trial: float, seconds: float) -> int:
+def _rounds(trial: float, seconds: float, least: int, patience: int) -> int:
+    """As many as fit in `seconds`. If those are below `least`, up to that in `patience` times as long."""
     fitting = seconds / trial
-    if name == OURS:
-        fewest = max(1, min(_TURNS, int(_OUR_MOST_SHARES * fitting)))
-    else:
-        fewest = min(3, int(_MOST_SHARES * fitting))
-        fewest = 0 if fewest < 2 else fewest
-    return max(fewest, min(math.floor(fitting), _TURNS * _MOST_PER_TURN))
+    return min(max(int(fitting), min(least, int(patience * fitting))), _TURNS * _MOST_PER_TURN)

@@ -3,15 +3,18 @@ set -uo pipefail
 
 usage() {
   cat <<'END'
-usage: scripts/gpu_check.sh [--wheels FOLDER] [--only STAGES] [--rehearse] RESULTS
+usage: scripts/gpu_check.sh [--wheels FOLDER] [--only STAGES] [--cases WORDS] [--rehearse] RESULTS
 
-Builds graphuq in place, tests it on CUDA, runs compute-sanitizer and takes the benchmarks, within eight
+Builds graphuq in place, tests it on CUDA, runs compute-sanitizer and takes the benchmarks, within nine
 minutes and without a network. Logs, benchmarks.json and summary.txt go to the folder RESULTS.
 
   --wheels FOLDER  wheels of the packages that this machine lacks; installed for this run only
-  --only STAGES    some of build,kernels,models,sanitizer,benchmarks; they share the eight minutes
+  --only STAGES    some of build,kernels,models,sanitizer,benchmarks; they share the nine minutes
+  --cases WORDS    only these benchmarks, as for pytest -k: 'target', 'kernel or layer', 'recipe'
   --rehearse       try this script without a GPU: a few cases of each stage, on the CPU
 
+Each benchmark is saved as it ends, those behind the targets first. `python -m benchmarks.render` merges
+the benchmarks.json of several runs, and draws their tables.
 PYTHON names the interpreter. Without GRAPHUQ_DATA, generated graphs stand in for the real ones.
 The exit status is 1 if a stage fails, runs out of time, or cannot run; compute-sanitizer is optional.
 END
@@ -24,16 +27,17 @@ die() {
 
 STAGES=(build kernels models sanitizer benchmarks)
 # Seconds reserved for each stage. What one leaves unused passes to the next.
-declare -A RESERVED=([build]=60 [kernels]=120 [models]=70 [sanitizer]=60 [benchmarks]=150)
-LAST_SECOND=465
+declare -A RESERVED=([build]=60 [kernels]=120 [models]=70 [sanitizer]=60 [benchmarks]=230)
+LAST_SECOND=540
 GRACE=8 # for an interrupted pytest to write what it has
 
 python=${PYTHON:-python3}
-device=cuda wheels='' results='' chosen=("${STAGES[@]}")
+device=cuda wheels='' cases='' results='' chosen=("${STAGES[@]}")
 while (($#)); do
   case $1 in
     --wheels) wheels=$(realpath -e -- "${2-}") || die "--wheels needs a folder" && shift ;;
     --only) IFS=, read -ra chosen <<<"${2-}" && shift ;;
+    --cases) cases=${2-} && shift ;;
     --rehearse) device=cpu ;;
     -h | --help) usage && exit ;;
     -*) die "there is no option $1; see --help" ;;
@@ -118,7 +122,7 @@ prepare() {
     record xdist "left out" "needs pytest-xdist, so Triton compiles on one core"
     spread=("${pytest[@]}")
   fi
-  # `graphuq info` and the benchmarks' record of versions read the package's metadata.
+  # `graphuq info` reads the package's metadata.
   can_run metadata setuptools && run metadata build "$python" setup.py -q egg_info --egg-base "$scratch"
 }
 
@@ -145,9 +149,9 @@ kernels() {
 }
 
 models() {
-  can_run models pytest hypothesis || return
-  local paths=(tests/ops tests/nn)
-  can_run recipes numba && paths+=(tests/test_models.py tests/test_cases.py)
+  can_run models pytest hypothesis numba || return
+  local paths # the files with a test that takes the `device` fixture, itself or through another
+  mapfile -t paths < <(grep -rlE --include='test_*.py' --exclude-dir=kernels '^def .*[( ]device[,)]' tests)
   run models models "${spread[@]}" "${paths[@]}" -k "$(on_gpu cuda 'cpu and keep_the_dtype')"
 }
 
@@ -178,16 +182,16 @@ sanitizer() {
 }
 
 benchmarks() {
-  can_run benchmarks pytest pytest_benchmark torch_geometric rich || return
-  local cases
-  cases=$(on_gpu 'not process' 'aggregate-plain and not 10m')
-  can_run s-bgcn numba || cases="($cases) and not predict and not sbgcn"
-  if [[ -z $(absent xdist) ]]; then # compiles on every core, so that the timed run need not on one
-    deadline=$((SECONDS + (deadline - SECONDS) / 3)) limited "$results/benchmarks.log" \
-      "${spread[@]}" benchmarks --device $device --benchmark-disable --seconds 0 -k "($cases) and /graphuq"
+  can_run benchmarks pytest pytest_benchmark torch_geometric numba scipy || return
+  local options=(benchmarks --device $device --suite "$(on_gpu full smoke)")
+  # Every kernel, layer and recipe is checked on many cores first, which compiles what the timed run needs.
+  # The largest graphs wait for that run: several at once might not fit.
+  if [[ -z $(absent xdist) ]]; then
+    deadline=$((SECONDS + (deadline - SECONDS) / 2)) run checks benchmarks env TORCHINDUCTOR_COMPILE_THREADS=1 \
+      "${spread[@]}" "${options[@]}" --benchmark-disable -k "${cases:+($cases) and }not generated-1"
   fi
-  run benchmarks benchmarks "${pytest[@]}" benchmarks --device $device --seconds "$(on_gpu 0.3 0)" \
-    -k "$cases" --benchmark-json "$results/benchmarks.json"
+  run benchmarks benchmarks "${pytest[@]}" "${options[@]}" -k "$cases" --seconds "$(on_gpu 0.1 0)" \
+    --results "$results/benchmarks.json"
 }
 
 prepare
@@ -201,7 +205,7 @@ for ((index = 0; index < ${#STAGES[@]}; index++)); do
 done
 
 echo
-[[ -s $results/benchmarks.json ]] && sed -n '/graphuq and its peers/,$p' "$results/benchmarks.log"
+[[ -s $results/benchmarks.json ]] && "$python" -m benchmarks.render "$results/benchmarks.json"
 printf '\nSummary after %d s; the logs are in %s\n' $SECONDS "$results"
 cat "$results/summary.txt"
 ! grep -qE '^[a-z-]+ +(FAILED|NOT RUN) ' "$results/summary.txt"

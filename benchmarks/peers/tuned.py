@@ -3,11 +3,18 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from .engines import Engine, csr_tensor
 from .formulas import concrete
+
+
+def _nonzero(values: Tensor) -> Tensor:
+    if values.is_cuda:
+        return values.nonzero()[:, 0]
+    return torch.from_numpy(np.flatnonzero(values.bool().numpy()))  # torch's takes ten times as long
 
 
 class Csr:
@@ -23,7 +30,7 @@ class Csr:
         """A share `drop` of the values is 0."""
         offsets, columns = self.offsets, self.columns
         if values is not None and not self.engine.compiles and drop * x.shape[1] > self.engine.compacts_from:
-            kept = values.nonzero()[:, 0]
+            kept = _nonzero(values)
             offsets = torch.searchsorted(kept, offsets).to(offsets.dtype)
             columns, values = columns.index_select(0, kept), values.index_select(0, kept)
         return self.engine.product(offsets, columns, values, x)

@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from functools import cached_property, partial
 
-import torch
 from torch import Tensor
 
 import graphuq as gq
@@ -59,7 +58,7 @@ class Aggregation(OnEdges):
     def ours(self, seed: int | None) -> Tensor:
         return gq.ops.aggregate(self.graph, self.x, drop=self.drop, blocks=self.blocks, seed=seed)
 
-    def draws(self) -> Iterable[Tensor]:
+    def draws(self, peer: str) -> Iterable[Tensor]:
         return self.masks(self.drop, self.blocks)
 
     def tuned(self, engine: engines.Engine) -> Run:
@@ -72,7 +71,7 @@ class Aggregation(OnEdges):
 
     @cached_property
     def _kept(self) -> Tensor:
-        (mask,) = self.draws()
+        (mask,) = self.masks(self.drop)
         return self.edge_index[:, mask]
 
     def kept_bags(self) -> Run:
@@ -93,7 +92,7 @@ class Aggregation(OnEdges):
                 [run()], [gq.ops.aggregate(unweighted, self.x, drop=self.drop, rescale=False, seed=0)]
             )
         elif peer in ("pyg", "torch_scatter", "torch_sparse") and len(self.weight) * width > _MOST_MESSAGES:
-            self._narrow.check_in_full(peer)
+            Operation.check(self._narrow, peer, self._narrow.prepare(peer))
         else:
             super().check(peer, run)
 
@@ -105,23 +104,12 @@ class Aggregation(OnEdges):
         narrow.graph = self.graph
         return narrow
 
-    def check_in_full(self, peer: str) -> None:
-        super().check(peer, self.prepare(peer))
 
-
-class Relaxed(OnEdges):
-    """What work under concrete masks shares: a keep rate to learn, and the peers' products."""
+class RelaxedAggregation(OnEdges):
+    """Forward and backward under concrete masks, with gradients to x and to the keep rate's logit."""
 
     TEMPERATURE = 0.67
     drops = True
-
-    def uniforms(self, mask: Mask) -> Iterable[Tensor]:
-        source, target = self.edge_index
-        return ((levels(source, target, mask)[:, 0] + 0.5) / 2**LEVEL_BITS).unbind(1)
-
-
-class RelaxedAggregation(Relaxed):
-    """Forward and backward under concrete masks, with gradients to x and to the keep rate's logit."""
 
     def __init__(self, data: gq.Dataset, *, width: int, blocks: int):
         super().__init__(data, backward=True)
@@ -136,8 +124,9 @@ class RelaxedAggregation(Relaxed):
     def ours(self, seed: int | None) -> Tensor:
         return masked_product(self.graph.adjacency, self.x, self._mask(seed))
 
-    def draws(self) -> Iterable[Tensor]:
-        return self.uniforms(self._mask(seed=0))
+    def draws(self, peer: str) -> Iterable[Tensor]:
+        source, target = self.edge_index
+        return ((levels(source, target, self._mask(seed=0))[:, 0] + 0.5) / 2**LEVEL_BITS).unbind(1)
 
     def tuned(self, engine: engines.Engine) -> Run:
         product = self._with_rate(partial(tuned.relaxed_product, self.matrix(engine)))

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable
 
-import graphuq as gq
 from torch import Tensor
+
+import graphuq as gq
 
 from ..peers import pyg, tuned
 from ..peers.engines import Engine
@@ -28,7 +29,7 @@ class Attention(OnEdges):
     def ours(self, seed: int | None) -> Tensor:
         return gq.ops.attend(self.graph, *self.leaves, drop=self.drop, seed=seed)
 
-    def draws(self) -> Iterable[Tensor]:
+    def draws(self, peer: str) -> Iterable[Tensor]:
         return [gq.ops.edge_mask(self.graph, drop=self.drop, blocks=self.heads, seed=0)] if self.drop else []
 
     def tuned(self, engine: Engine) -> Run:

@@ -27,8 +27,8 @@ class Workload(ABC):
         self.data, self.device, self.nodes = data, data.graph.device, data.graph.num_nodes
 
     def prepare(self, contender: str) -> Run:
-        engine = engines(self.device).get(contender)
-        return getattr(self, contender)() if engine is None else self.tuned(engine)
+        own = getattr(self, contender, None)
+        return own() if own else self.tuned(engines(self.device)[contender])
 
     @abstractmethod
     def graphuq(self) -> Run: ...
@@ -64,8 +64,8 @@ class Operation(Workload):
     @abstractmethod
     def ours(self, seed: int | None) -> Tensor: ...
 
-    def draws(self) -> Iterable[Tensor]:
-        """The uniforms behind our masks at seed 0, in the order that a peer asks for them."""
+    def draws(self, peer: str) -> Iterable[Tensor]:
+        """The uniforms behind our masks at seed 0, in the order that the peer asks for them."""
         return ()
 
     def graphuq(self) -> Run:
@@ -86,7 +86,7 @@ class Operation(Workload):
         ours = self.passes(self.ours, 0)()
         if peer == "compiled" and self.drops:  # its draws cannot be replaced
             return assert_same_scatter(run(), self.passes(self.ours, 1)(), ours)
-        with drawing(self.draws()):
+        with drawing(self.draws(peer)):
             theirs = run()
         assert_same(theirs, ours, self.tolerance)
 

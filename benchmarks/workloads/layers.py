@@ -50,7 +50,7 @@ class GdcLayer(_Layer):
     def layer(self, in_channels: int, out_channels: int, drop: float) -> torch.nn.Module:
         return gq.nn.GDCConv(in_channels, out_channels, drop=drop, in_blocks=self.blocks, rescale=True)
 
-    def draws(self) -> Iterable[Tensor]:
+    def draws(self, peer: str) -> Iterable[Tensor]:
         return self.masks(self.drop, self.blocks)
 
     def tuned(self, engine: Engine) -> Run:
@@ -92,7 +92,7 @@ class GatLayer(_Layer):
         self.options: dict[str, Any] = {"out_channels": width // heads, "heads": heads, "dropout": drop}
         super().__init__(data, features, drop, partial(gq.nn.GATConv, **self.options))
 
-    def draws(self) -> Iterable[Tensor]:
+    def draws(self, peer: str) -> Iterable[Tensor]:
         return [gq.ops.edge_mask(self.graph, drop=self.drop, blocks=self.conv.heads, seed=0)]
 
     def tuned(self, engine: Engine) -> Run:

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any, Self
 
-import torch
 from torch import Tensor
 
 import graphuq as gq
@@ -120,16 +119,16 @@ class FitAndPredict(_Sbgcn):
     Where the recipe stops early, all contenders run for as long as a trial of ours did.
     """
 
-    def __init__(self, data: gq.Dataset, *, epochs: int | None = None, samples: int | None = None):
+    def __init__(self, data: gq.Dataset, *, epochs: int | None, samples: int | None):
         super().__init__(data, epochs=epochs, teacher_epochs=epochs, samples=samples)
-        if self.recipe.select != "last":
+        if self.recipe.epochs >= UNTIL_IT_STOPS:
             teacher, student = (
                 gq.fit(self.data, name, seed=0).history[-1]["epoch"] for name in ("gcn", _MODEL)
             )
             self.settings |= {"teacher_epochs": teacher, "epochs": student, "patience": UNTIL_IT_STOPS}
             self.recipe = self.recipe.updated(self.settings)
-        recipe = self.recipe
-        self.note = f"{recipe.teacher_epochs} + {recipe.epochs} epochs, {recipe.samples} samples"
+        if epochs is None:
+            self.note = f"{self.recipe.teacher_epochs} + {self.recipe.epochs} epochs"
 
     def graphuq(self) -> Run:
         def run() -> dict[str, Any]:

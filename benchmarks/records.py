@@ -1,7 +1,8 @@
 """The results file: one machine, and each case's figures.
 
-A case holds what `Case.description` gives, `drops`, `floor_seconds` and `contenders`. A contender holds
-`seconds` (the median), `rounds`, `spread` and `peak_bytes`, or else `absent` with the reason.
+A case holds what `Case.description` gives, `drops`, `note`, `contenders` and, where it has a floor,
+`moved_bytes` and `bandwidth`. A contender holds `seconds` (the median), `rounds`, `spread` and `peak_bytes`,
+or else `absent` with the reason.
 """
 
 import json
@@ -10,6 +11,20 @@ from typing import Any
 
 FORMAT = 1
 OURS = "graphuq"
+NAMES = {
+    "tuned_torch": "tuned torch",
+    "embedding_bag": "`embedding_bag`",
+    "compacted": "compacted",
+    "compiled": "`torch.compile`",
+    "torch_sparse": "torch-sparse",
+    "torch_scatter": "torch-scatter",
+    "pyg": "PyG",
+    "scipy": "SciPy",
+    "dense": "dense masks",
+    "kept_bags": "kept rows by `embedding_bag`",
+    "kept_csr": "kept rows by CSR",
+    "kept_graphuq": "kept rows by ours",
+}
 
 Entry = dict[str, Any]  # of a contender
 Record = dict[str, Any]  # of a case

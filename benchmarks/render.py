@@ -1,0 +1,78 @@
+"""Prints the tables of results files; with --publish, puts them and their chart into the docs."""
+
+import argparse
+import functools
+from pathlib import Path
+
+from . import chart, tables
+from .records import Results
+
+START, END = "<!-- start of what `python -m benchmarks.render --publish` writes -->", "<!-- end -->"
+ROOT = Path(__file__).parents[1]
+
+_DEVICES = {"cpu": "the CPU", "cuda": "a GPU"}
+
+
+def full_page(results: Results) -> str:
+    device, cases = results.machine["device"], list(results.cases.values())
+    heading = f"# Every benchmark on {_DEVICES[device]}"
+    return "\n\n".join([heading, tables.machine(results.machine), tables.everything(cases, device)]) + "\n"
+
+
+def docs_part(folder: Path) -> str:
+    """From the published results in that folder."""
+    parts = []
+    for device, title in _DEVICES.items():
+        parts.append(f"## On {title}")
+        if not (path := folder / f"{device}.json").exists():
+            parts += [f"**Nothing has been timed on {title}.**", tables.targets([], device)]
+            continue
+        results = Results.read(path)
+        cases = list(results.cases.values())
+        weighed = [case for case in cases if case["target"] and case["kind"] != "kernel"]
+        parts += [
+            f"{tables.machine(results.machine)} [Every case](../benchmarks/results/{device}.md) has its "
+            "time, memory and distance from the floor.",
+            f"![Each peer's time as a multiple of graphuq's](benchmarks-{device}.svg)",
+            tables.targets(cases, device),
+            "### Where we lose",
+            tables.losses(cases),
+            "### Memory",
+            tables.memory(weighed, ("tuned_torch", "pyg")),
+            tables.processes(cases),
+        ]
+    return "\n\n".join(filter(None, parts))
+
+
+def publish(results: Results, root: Path) -> None:
+    """These results replace the published ones of their device."""
+    folder, page, device = root / "benchmarks/results", root / "docs/benchmarks.md", results.machine["device"]
+    before, _, rest = page.read_text(encoding="utf-8").partition(START)
+    _, found, after = rest.partition(END)
+    if not found:
+        raise ValueError(f"{page} lacks the lines {START} and {END}")
+    results.write(folder / f"{device}.json")
+    (folder / f"{device}.md").write_text(full_page(results), encoding="utf-8")
+    chart.draw(list(results.cases.values()), page.with_name(f"benchmarks-{device}.svg"))
+    page.write_text(f"{before}{START}\n\n{docs_part(folder)}\n\n{END}{after}", encoding="utf-8")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks.render", description=__doc__)
+    parser.add_argument("files", nargs="+", type=Path, help="of one machine; a later one's cases prevail")
+    parser.add_argument("--chart", type=Path, help="draw the chart in this .svg or .png file")
+    parser.add_argument("--publish", action="store_true", help="write docs/ and benchmarks/results/")
+    options = parser.parse_args()
+    try:
+        results = functools.reduce(Results.merged, map(Results.read, options.files))
+        if options.chart:
+            chart.draw(list(results.cases.values()), options.chart)
+        if options.publish:
+            publish(results, ROOT)
+    except (OSError, ValueError) as error:
+        parser.error(str(error))
+    print(full_page(results))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,160 @@
+"""The benchmark suite runs, its checks bite, and its figures are right. No speed is asserted."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from benchmarks import graphs, render, tables, targets, timing
+from benchmarks.cases import SUITES
+from benchmarks.measure import measure
+from benchmarks.records import NAMES, Results
+from benchmarks.workloads import Aggregation
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the suite reads /proc")
+
+ROOT = Path(__file__).parents[1]
+CPU = torch.device("cpu")
+
+
+def record(graph="cora", target=None, width=16, drops=True, **seconds):
+    contenders = {
+        name: {"absent": value}
+        if isinstance(value, str)
+        else {"seconds": value, "rounds": 3, "peak_bytes": 1}
+        for name, value in seconds.items()
+    }
+    described = {"kind": "kernel", "work": "aggregate", "graph": graph, "options": {"width": width}}
+    return described | {"target": target, "drops": drops, "note": None, "contenders": contenders}
+
+
+def test_the_smoke_suite_runs_and_is_published(tmp_path):
+    file, page = tmp_path / "results.json", tmp_path / "docs/benchmarks.md"
+    options = ["-q", "-p", "no:cacheprovider", "--suite", "smoke", "--seconds", "0", "--threads", "1"]
+    command = [sys.executable, "-m", "pytest", "benchmarks", *options, f"--results={file}"]
+    done = subprocess.run(
+        command, cwd=ROOT, env=os.environ | {"GRAPHUQ_DATA": ""}, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+
+    results = Results.read(file)
+    assert results.machine["torch"] == torch.__version__
+    assert {case["work"] for case in results.cases.values()} == {case.work for case in SUITES["full"]}
+    for case in SUITES["smoke"]:
+        assert results.cases[case.name]["contenders"].keys() == {"graphuq", *case.peers}
+
+    page.parent.mkdir()
+    page.write_text(f"before\n{render.START}\nstale\n{render.END}\nafter\n", encoding="utf-8")
+    render.publish(results, tmp_path)
+    text = page.read_text(encoding="utf-8")
+    assert text.startswith("before\n") and text.endswith("\nafter\n") and "stale" not in text
+    assert "### Where we lose" in text and "Nothing has been timed on a GPU" in text
+    assert "tuned torch" in page.with_name("benchmarks-cpu.svg").read_text(encoding="utf-8")
+    assert Results.read(tmp_path / "benchmarks/results/cpu.json").cases == results.cases
+
+
+def test_the_docs_show_the_published_results():
+    page = (ROOT / "docs/benchmarks.md").read_text(encoding="utf-8")
+    assert render.docs_part(ROOT / "benchmarks/results") in page
+
+
+@pytest.mark.parametrize("suite", SUITES)
+def test_cases_are_distinct_and_their_peers_known(suite):
+    cases = SUITES[suite]
+    assert len({case.name for case in cases}) == len(cases)
+    assert {peer for case in cases for peer in case.peers} <= NAMES.keys()
+    assert suite == "full" or all(isinstance(case.source, graphs.Generated) for case in cases)
+
+
+@pytest.mark.parametrize("device", targets.TARGETS)
+def test_the_full_suite_measures_every_target(device):
+    cases = [
+        record(**dict.fromkeys(("graphuq", *case.peers), 1.0)) | case.description
+        for case in SUITES["full"]
+        if device in case.devices
+    ]
+    assert all(targets.judge(target, cases).met is not None for target in targets.TARGETS[device])
+
+
+class Spoilt(Aggregation):
+    def pyg(self):
+        run = super().pyg()
+        return lambda: [1.001 * result for result in run()]
+
+    def greedy(self):
+        return lambda: torch.empty(8 << 30, dtype=torch.uint8)
+
+    def check(self, peer, run):
+        if peer != "greedy":
+            super().check(peer, run)
+
+
+@pytest.fixture
+def spoilt():
+    return Spoilt(graphs.load(graphs.TINY, CPU), width=4, drop=0.5)
+
+
+class Rounds:
+    """What `interleave` needs of pytest-benchmark's fixture, which turns itself off under xdist."""
+
+    disabled = False
+
+    def pedantic(self, run, setup, rounds):
+        self.stats, self.data = self, [(setup(), timing.duration(run))[1] for _ in range(rounds)]
+
+
+def test_a_peer_with_a_wrong_result_fails_the_case(spoilt):
+    with pytest.raises(AssertionError, match="is off by"):
+        measure(Rounds(), spoilt, ["pyg"], seconds=0, most_bytes=1e12)
+
+
+def test_a_peer_that_does_not_fit_is_recorded(spoilt):
+    entries = measure(Rounds(), spoilt, ["greedy", "tuned_torch"], seconds=0, most_bytes=6e9)
+    assert entries["greedy"] == {"absent": "does not fit in memory"}
+    assert entries["tuned_torch"]["rounds"] == entries["graphuq"]["rounds"] == 1
+
+
+def test_contenders_take_turns_that_open_with_a_warm_up():
+    calls = []
+    trials = {"quick": 1 / 32, "slow": 0.25, "slowest": 60.0, "graphuq": 1 / 32}
+    runs = {name: lambda name=name: calls.append(name) for name in trials}
+    times = timing.interleave(Rounds(), runs, trials, seconds=7 / 32)
+    assert [call for call in calls if call != "slow"] == ["quick", "quick", "graphuq", "graphuq"] * 7
+    assert [place for place, call in enumerate(calls) if call == "slow"] == [6, 15, 24]
+    assert {name: len(rounds) for name, rounds in times.items()} == {
+        "quick": 7,
+        "slow": 3,
+        "slowest": 1,
+        "graphuq": 7,
+    }
+    assert times["slowest"] == [60.0]
+
+
+def test_a_mean_says_what_it_covers_and_losses_are_shown():
+    cases = [
+        record("a", "aggregate", 16, graphuq=1.0, tuned_torch=0.5, pyg=20.0, kept_bags=0.1),
+        record("a", "aggregate", 64, graphuq=1.0, tuned_torch=8.0, pyg=80.0),
+        record("b", "aggregate", 256, graphuq=1.0, tuned_torch=2.0, pyg="does not fit in memory"),
+    ]
+    tuned, pyg, best = tables.targets(cases, "cpu", only_measured=True).splitlines()[2:]
+    assert "2.00×" in tuned and "3 of 12: width 16, 64 on a; width 256 on b" in tuned
+    assert "40.0×" in pyg and "2 of 12: width 16, 64 on a " in pyg and "yes" not in pyg
+    assert "0.500×" in best and "**no**" in best
+    assert "1 of the 3 cases" in (losses := tables.losses(cases)) and "tuned torch  | 2.00×" in losses
+    assert "too big" in tables.times(cases)
+
+
+def test_reruns_replace_their_cases_on_the_same_machine_only():
+    first = Results({"threads": 2}, {"one": record(graphuq=1.0), "other": record(graphuq=2.0)})
+    rerun = {"one": record(graphuq=3.0)}
+    assert first.merged(Results({"threads": 2}, rerun)).cases == first.cases | rerun
+    with pytest.raises(ValueError, match="differ in threads"):
+        first.merged(Results({"threads": 4}, rerun))
+
+
+def test_results_of_format_1_are_read():
+    results = Results.read(ROOT / "tests/fixtures/benchmarks-v1.json")
+    assert "generated-tiny" in render.full_page(results)
