@@ -18,8 +18,8 @@ from .splits import TRAIN_PER_CLASS, make_split
 
 __all__ = ["synthetic_graph"]
 
-HOMOPHILY = 0.8  # the share of draws that stay in their class by design, and not by chance
-SEPARATION = 2.0  # how far a class's score leads, in deviations, for a nearest-mean rule on training nodes
+HOMOPHILY = 0.9  # the share of draws that stay in their class by design, and not by chance
+DISGUISED = 0.3  # the share of nodes with the features of a random class, which only their edges give away
 
 _BLOCK = 2**16  # values drawn at once; the temporaries stay in cache
 _ROUND = 2**24  # the most pairs drawn before repeats are taken out
@@ -76,7 +76,8 @@ def _edge_index(node_of: np.ndarray, classes: int, count: int, rng: np.random.Ge
     for start in range(0, count, _BLOCK):
         block = forward[start : start + _BLOCK]
         backward[start : start + _BLOCK] = block << 32 | block >> 32
-    keys.sort()
+    backward.sort()
+    keys.sort(kind="stable")  # quick, as `forward` is sorted too unless the graph is crowded
     edges = np.empty((2, len(keys)), np.int32)
     np.right_shift(keys, 32, out=edges[0], casting="unsafe")
     edges[1] = keys  # keeps the low half
@@ -134,17 +135,14 @@ def _race(keys: np.ndarray, node_of: np.ndarray, classes: int, rng: np.random.Ge
 
 
 def _features(labels: np.ndarray, classes: int, features: int, rng: np.random.Generator) -> Tensor:
-    """A centre for each class, plus standard normal noise.
-
-    A mean of n nodes misses a centre of length c by √(F / n), which leaves it a lead of c² / √(c² + F / n).
-    Solving for c keeps the features about equally telling at any width.
-    """
-    half = SEPARATION**2 / 2
-    length = math.sqrt(half + math.sqrt(half**2 + 2 * half * features / TRAIN_PER_CLASS))
-    centres = rng.standard_normal((classes, features), np.float32) * np.float32(length / math.sqrt(features))
+    """The centre of the class that a node appears to have, plus standard normal noise."""
+    disguises = rng.integers(classes, size=len(labels))
+    apparent = np.where(rng.random(len(labels)) < DISGUISED, disguises, labels)
+    spread = max(1, 3 / math.sqrt(features))  # a few columns must each say more
+    centres = spread * rng.standard_normal((classes, features), np.float32)
     x = np.empty((len(labels), features), np.float32)
     step = max(_BLOCK // features, 1)
     for start in range(0, len(labels), step):
         block = rng.standard_normal(dtype=np.float32, out=x[start : start + step])
-        block += centres[labels[start : start + step]]
+        block += centres[apparent[start : start + step]]
     return torch.from_numpy(x)
