@@ -13,6 +13,7 @@ from .fit import fit
 from .info import info
 from .predict import predict
 from .report import report
+from .reproduce import reproduce
 
 app = typer.Typer(
     help="Graph neural networks that know when they are unsure.",
@@ -20,7 +21,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (demo, fit, predict, report, evaluate, info):
+for command in (demo, fit, predict, report, evaluate, reproduce, info):
     app.command()(command)
 
 

@@ -8,7 +8,7 @@ import hashlib
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from ..files import replacing
 from ..models.recipe import Recipe
@@ -58,7 +58,7 @@ def read_record(folder: Path, run: Run) -> Record | None:
     if not path.exists():
         return None
     try:
-        contents = json.loads(path.read_text(encoding="utf-8"))
+        contents = json.loads(path.read_text(encoding="utf-8"), parse_constant=_refuse)
         if contents["format"] != FORMAT:
             raise ValueError(f"it has format {contents['format']}, and this release reads format {FORMAT}")
         if contents["run"] | {"recipe": _DEFAULTS | contents["run"]["recipe"]} != _identity(run):
@@ -73,3 +73,7 @@ def read_record(folder: Path, run: Run) -> Record | None:
     except (ValueError, TypeError, KeyError, AttributeError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise ValueError(f"cannot read the record {path}: {cause}. Delete it to repeat its run") from error
+
+
+def _refuse(constant: str) -> NoReturn:
+    raise ValueError(f"{constant} is no figure")

@@ -20,7 +20,7 @@ from ..training import fit
 from .experiments import Run
 from .records import Record, read_record, write_record
 
-source = functools.cache(read)  # a process reads each dataset once
+_source = functools.cache(read)  # a process reads each dataset once
 
 
 class Outcome(NamedTuple):
@@ -37,9 +37,14 @@ def is_on_disk(dataset: str) -> bool:
     return all((cache / file).exists() for file in CATALOGUE[dataset].files)
 
 
-def measure(run: Run, device: torch.device) -> Record:
+def fetch(dataset: str) -> None:
+    """Downloads and checks it once, before the jobs all would."""
+    read(dataset)
+
+
+def _measure(run: Run, device: torch.device) -> Record:
     experiment = run.experiment
-    data = source(experiment.dataset).split(run.seed).to(device)
+    data = _source(experiment.dataset).split(run.seed).to(device)
     if experiment.left_out:
         data = leave_out(data, experiment.left_out)
     start = time.process_time()
@@ -57,7 +62,7 @@ def _finish(run: Run, folder: Path, device: torch.device) -> Outcome:
     threads = torch.get_num_threads()
     torch.set_num_threads(1)  # the best use of a core, and the figures do not depend on the number of jobs
     try:
-        write_record(folder, run, measure(run, device))
+        write_record(folder, run, _measure(run, device))
     except FloatingPointError as error:  # one seed that diverges should not end hours of work
         return Outcome(run, str(error))
     finally:

@@ -7,10 +7,10 @@ from ..evaluation import PAVPU_THRESHOLDS
 from . import published
 from .experiments import CITATION, DENSE, Experiment
 
-LEFT_OUT = {"cora": (4, 5, 6), "citeseer": (3, 4, 5), "pubmed": (2,)}
+_LEFT_OUT = {"cora": (4, 5, 6), "citeseer": (3, 4, 5), "pubmed": (2,)}
 _COMPARED = ("s-bgcn-t-k", "s-bgcn-t", "gcn-drop", "gcn")
 _ABLATED = ("s-bgcn-t-k", "s-bgcn-t", "s-bgcn", "s-gcn")
-_PLOTTED = ("gcn-do", "gcn-de", "gcn-bbgdc")
+PLOTTED = ("gcn-do", "gcn-de", "gcn-bbgdc")
 _PLOTTED_DEPTH = 4
 
 
@@ -27,17 +27,18 @@ class Table(NamedTuple):
     title: str
     cells: tuple[Cell, ...]
     note: str = ""
+    axes: tuple[str, str] | None = None  # their labels, where the source draws it as a curve
 
 
 def _unseen(dataset: str, model: str) -> Experiment:
     # The whole ablation trains equally long, so that its rows differ by their parts alone.
     settings = {"epochs": 1000} if model in _ABLATED else {}
     prior = {"prior_weight": 0.1} if model == "s-bgcn-t-k" else {}
-    return Experiment.of(dataset, model, LEFT_OUT[dataset], **settings, **prior)
+    return Experiment.of(dataset, model, _LEFT_OUT[dataset], **settings, **prior)
 
 
 def _gdc(dataset: str, model: str, layers: int) -> Experiment:
-    tracked = dataset == "cora" and model in _PLOTTED and layers == _PLOTTED_DEPTH
+    tracked = dataset == "cora" and model in PLOTTED and layers == _PLOTTED_DEPTH
     return Experiment.of(dataset, model, layers=layers, track_variation=tracked)
 
 
@@ -67,7 +68,7 @@ def _ood(models: Sequence[str]) -> Iterator[Cell]:
             experiment = _unseen(dataset, model)
             for (area, measure), paper in zip(columns, rows[model], strict=True):
                 if paper:
-                    part, column = f"{dataset}, {area.upper()}", measure.replace("differential_", "diff. ")
+                    part, column = f"{dataset}, {area.upper()}", measure.replace("differential_", "d. ")
                     yield Cell(part, column, experiment, f"ood_{area}/{measure}", paper)
 
 
@@ -79,13 +80,13 @@ def _gdc_accuracy(rows: published.Rows, depths: Sequence[int]) -> Iterator[Cell]
 
 
 def _curves(figures: dict[str, str]) -> Iterator[Cell]:
-    for model in _PLOTTED:
+    for model in PLOTTED:
         for column, figure in figures.items():
             yield Cell("", column, _gdc("cora", model, _PLOTTED_DEPTH), figure)
 
 
 def _depth() -> Iterator[Cell]:
-    for model in _PLOTTED:
+    for model in PLOTTED:
         for layers in (2, 4, 8, 16):
             yield Cell("", str(layers), _gdc("cora", model, layers), "accuracy")
 
@@ -122,13 +123,20 @@ def all_tables() -> dict[str, Table]:
             "69.43 that is left to be gcn-bbde-arm's.",
         ),
         "pavpu": Table(
-            slides, f"PAvPU by threshold, Cora, {_PLOTTED_DEPTH} layers", tuple(_curves(pavpu)), only_a_plot
+            slides,
+            f"PAvPU by threshold, Cora, {_PLOTTED_DEPTH} layers",
+            tuple(_curves(pavpu)),
+            only_a_plot,
+            ("threshold", "PAvPU"),
         ),
-        "depth": Table(slides, "Accuracy by number of layers, Cora", tuple(_depth()), only_a_plot),
+        "depth": Table(
+            slides, "Accuracy by number of layers, Cora", tuple(_depth()), only_a_plot, ("layers", "accuracy")
+        ),
         "variation": Table(
             slides,
             f"Total variation by hidden layer at the kept epoch, Cora, {_PLOTTED_DEPTH} layers",
             tuple(_curves(variation)),
             only_a_plot,
+            ("epoch", "total variation"),
         ),
     }

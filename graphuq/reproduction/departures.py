@@ -1,0 +1,66 @@
+"""Where graphuq departs from each paper, or fills a gap in it. Every reproduction prints these."""
+
+from .published import GDC, S_BGNN
+
+
+def _items(text: str) -> list[str]:
+    return [" ".join(item.split()) for item in text.split("\n        - ")[1:]]
+
+
+DEPARTURES = {
+    S_BGNN: _items("""
+        - By default there are 10 seeds on the citation graphs, for the paper's 50, and 5 splits of the dense
+          graphs, for its 10. All models meet the same splits.
+        - Citation graphs are scored on their standard 1,000 test nodes, where the paper averages AUROC and
+          AUPR over 50 random sets of 1,000. Dense graphs are scored on every node that neither trains nor
+          validates, not on 1,000.
+        - No run lasts the 20,000 epochs that the paper gives epistemic uncertainty: one fit gives every
+          measure.
+        - The paper ramps both KL terms to 1, which costs accuracy. As in its authors' code, only the
+          teacher's is ramped, averaged over nodes and classes, and the prior's weight is 0.001. The teacher
+          is pre-trained, as in Algorithm 2.
+        - For unseen classes the prior's weight is 0.1, for 1,000 epochs and not Table 6's 200, as in the
+          authors' code. The other Dirichlet models train as long, so that the ablation compares like with
+          like.
+        - The classes left out are those of the authors' code: 4–6 of Cora, 3–5 of Citeseer and 2 of Pubmed.
+          That makes 31.6% of Cora's test nodes unseen, where the paper says 38%.
+        - Measures are averaged over samples, as the paper says; its authors' code averages the network's
+          output first.
+        - Early stopping looks at validation accuracy every 5 epochs, with a patience of 100.
+        - Citation features are divided by their row sums. The dense graphs' stay raw, except that the GATs
+          take TF-IDF on the Amazon graphs.
+        - The GCNs on citation graphs have no bias, except in the output under the strong prior, where it
+          carries the level of evidence. Their weight decay applies to the first layer only.
+        - The GATs on the dense graphs, which the paper could not run, take Table 6's dropout and weight decay
+          and Table 7's attention.
+        - Rows of models that graphuq does not implement are left out, and so is GCN*, which the paper quotes.
+    """),
+    GDC: _items("""
+        - The slides give no settings or seed counts. We start from the authors' code: width 128, 2 blocks,
+          row-normalised A + I, raw features, Adam at 0.005, L2 0.005 and at most 2,000 epochs. The changes to
+          these were chosen on validation nodes.
+        - The epoch is chosen on validation accuracy, every 5 epochs with a patience of 100. Prediction draws
+          100 samples, not 20, with hard masks.
+        - A keep rate's prior is Beta(0.8, 1), since the slides' closed-form KL is exact only where the second
+          parameter is 1.
+        - A relaxed mask divides both logits by the temperature; the slides divide only the first.
+        - The L2 term is weighted by the keep rate, as the variational bound has it; the authors' code takes
+          the drop rate.
+        - gcn-do, gcn-de and gcn-do-de have fixed rates of 0.5, and were tuned less than the learnt models.
+        - Learnt rates start at a drop rate of 0.2, and have feature dropout of 0.5 beside them. From 0.5, L2
+          erases a 4-layer network before it learns.
+        - Over 2 layers the weights are averaged, since accuracy wavers by two points between epochs, and the
+          KL weight of relaxed masks is 0.01, not 1.
+        - Over 4 layers L2 is 0.0005, and learnt rates renormalise, with dropout of 0.2. Unscaled masks shrink
+          the signal in each layer.
+        - Learnt rates on Cora at 4 layers take dropout of 0.8 in training only, Adam at 0.02, L2 0.002 and
+          symmetric normalisation.
+        - Learnt rates on Citeseer take L2 0.03 and no bias. At 4 layers they renormalise and start at 0.5,
+          with no dropout, no averaging, a KL weight of 1 if relaxed, and validation every epoch with a
+          patience of 30.
+        - The models and depths in the curves are our choice. PAvPU takes the entropy, with thresholds from
+          its lowest value to its highest.
+        - Total variation is divided by the layer's squared norm, so that shrinking does not pass for
+          smoothing.
+    """),
+}
