@@ -56,7 +56,7 @@ def fit(
     ranks = join_ranks(distributed, target or _device_of(data))
     _check_seconds(checkpoint_seconds)
     path = None if checkpoint is None or ranks.rank else Path(checkpoint).expanduser()
-    saved = ranks.from_first(lambda: path and read_checkpoint(path))
+    saved = ranks.from_first(lambda: read_checkpoint(path) if path else None)
     first_seed = ranks.from_first(lambda: saved.job.seed if saved else int(as_key(seed, _CPU).seed))
     seed = first_seed if seed is None else seed
 

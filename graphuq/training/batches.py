@@ -56,7 +56,7 @@ class BatchTrainer(BaseTrainer):
         super().__init__(model, data, key, teacher)
         assert self.recipe.batch_size is not None
         self.data, self.sampler, self.ranks, self.teacher = data, sampler, ranks, teacher
-        self.batch_size = self.recipe.batch_size
+        self.batch_size = min(self.recipe.batch_size, data.graph.num_nodes)
         self.features = FeatureRows(data.x, keep_sparse=self.recipe.features == "tf-idf")
 
     def step(self, epoch: int) -> Tensor:

@@ -1,0 +1,135 @@
+"""Two real ranks, on loopback."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import pandas as pd
+import pytest
+import torch
+from torch.testing import assert_close
+
+import graphuq as gq
+from graphuq.training.checkpoint import read_checkpoint
+
+from ..ops.generated import communities
+from .one_rank import FILES, FIT, NOISELESS, NOISY, PREDICTIONS, SMALL, quick_model
+from .outcomes import assert_same_model
+
+ROOT = Path(__file__).parents[2]
+LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo", "OMP_NUM_THREADS": "1"}
+PATIENCE = 600  # seconds, after which a rank is taken to hang
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return str(server.getsockname()[1])
+
+
+def launch(folder, size):
+    """Without torchrun, which would end the survivor itself."""
+    group = LOOPBACK | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port(), "WORLD_SIZE": str(size)}
+    processes = []
+    try:
+        for rank in range(size):
+            with (folder / f"{rank}.out").open("w") as out, (folder / f"{rank}.err").open("w") as err:
+                words = [sys.executable, "-Wignore", "-m", "tests.training.one_rank", folder]
+                environment = os.environ | group | {"RANK": str(rank)}
+                processes.append(subprocess.Popen(words, cwd=ROOT, env=environment, stdout=out, stderr=err))
+        return [process.wait(PATIENCE) for process in processes]
+    finally:
+        for process in processes:
+            process.kill()
+
+
+@pytest.fixture(scope="module")
+def job(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("ranks")
+    statuses = launch(folder, 2)
+    out, err = ([(folder / f"{rank}.{kind}").read_text() for rank in range(2)] for kind in ("out", "err"))
+    assert statuses[1] == -signal.SIGKILL, "\n".join(err)
+    outcomes = [torch.load(folder / f"outcomes-{rank}.pt", weights_only=False) for rank in range(2)]
+    return SimpleNamespace(folder=folder, status=statuses[0], out=out, err=err, outcomes=outcomes)
+
+
+def measures(prediction):
+    return {name: value for name, value in vars(prediction).items() if not name.startswith("_")}
+
+
+def test_two_ranks(job, graphuq):
+    """One test, so that parallel workers do not each pay for the launch."""
+    check_that_batches_are_shared(*job.outcomes)
+    check_that_fits_agree_and_resume(job.folder, *job.outcomes)
+    check_that_samples_are_shared(*job.outcomes)
+    check_that_other_jobs_are_refused(*job.outcomes)
+    check_that_only_the_first_rank_writes(job, graphuq)
+    check_that_a_killed_rank_ends_the_job_and_torchrun_resumes_it(job)
+
+
+def check_that_batches_are_shared(first, second):
+    for size, settings in NOISELESS.items():
+        shared, alone = first["noiseless", size], gq.fit(communities(), "s-bgcn-t-k", seed=0, **settings)
+        assert_same_model(shared, second["noiseless", size])
+        assert_close(shared.history, alone.history, atol=1e-5, rtol=1e-4)
+        assert_close(shared.state_dict(), alone.state_dict(), atol=1e-4, rtol=0)  # Adam magnifies rounding
+
+
+def check_that_fits_agree_and_resume(folder, first, second):
+    for name in NOISY:
+        assert_same_model(first["unbroken", name], second["unbroken", name])
+    for name in ("s-bgdc-t-k", "auto"):
+        assert_same_model(first["resumed", name], first["unbroken", name])
+        assert_same_model(second["resumed", name], first["unbroken", name])
+        assert (folder / f"{name}-0").exists() and not (folder / f"{name}-1").exists()
+
+
+def check_that_samples_are_shared(first, second):
+    data = communities()
+    for index, (name, options) in enumerate(PREDICTIONS):
+        model, shared = quick_model(name), measures(first["prediction", index])
+        torch.manual_seed(0)  # as rank 0 did
+        assert_close(shared, measures(model.predict(data, **options)))
+        assert_close(shared, measures(second["prediction", index]), atol=0, rtol=0)
+    alone = gq.fit(data, "gcn", seed=0, batch_size=8, **SMALL).predict(data, fanout=2, seed=0)
+    assert_close(measures(first["alone"]), measures(alone))
+
+
+def check_that_other_jobs_are_refused(first, second):
+    causes = [cause for cause in second if isinstance(cause, str)]
+    assert len(causes) == 8
+    for cause in causes:
+        assert cause in first[cause] and first[cause] == second[cause]
+
+
+def check_that_only_the_first_rank_writes(job, graphuq):
+    assert job.out[1] == job.err[1] == "" and job.out[0].count("Saved the model") == 1
+    assert "accuracy" in json.loads(job.out[0][job.out[0].index("{") : job.out[0].rindex("}") + 1])
+    assert not any((job.folder / name).exists() for name in ("model-1", "predictions-1.csv"))
+    assert graphuq(f"predict {job.folder}/model-0 {' '.join(FILES)} -o alone.csv").status == 0
+    pd.testing.assert_frame_equal(pd.read_csv(job.folder / "predictions-0.csv"), pd.read_csv("alone.csv"))
+
+
+def check_that_a_killed_rank_ends_the_job_and_torchrun_resumes_it(job):
+    assert job.status == 1 and job.err[0].splitlines()[-1].startswith("graphuq: lost touch with another rank")
+    checkpoint, model = job.folder / "killed", job.folder / "resumed"
+    assert [stage.finished for stage in read_checkpoint(checkpoint).stages] == [True, False]
+    assert not (job.folder / "never").exists()
+
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--local-addr=127.0.0.1"]
+    torchrun += ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
+    words = [*torchrun, "-m", "graphuq", *FIT, "-o", model, "--checkpoint", checkpoint]
+    run = subprocess.run(words, env=os.environ | LOOPBACK, capture_output=True, text=True, timeout=PATIENCE)
+    assert run.returncode == 0 and run.stdout.startswith("Read 24 nodes"), run.stdout + run.stderr
+    assert run.stdout.count("Saved the model") == 1
+    assert_same_model(gq.load_model(model), gq.load_model(job.folder / "model-0"))
+
+
+def test_without_torchrun_a_process_is_a_group_of_one():
+    shared = gq.fit(communities(), "gcn", seed=0, hidden=8, epochs=3, samples=3, distributed=True)
+    assert_same_model(shared, quick_model("gcn"))
+    assert not torch.distributed.is_initialized()
