@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from ..data import Dataset, read, read_graph
+from ..data.loading import files_of
 from ..data.options import Options
 from ..data.reader import read_as_given
 from ..data.source import Masks, Source
@@ -22,7 +23,7 @@ def _option(text: str, *names: str, metavar: str = "COLUMN") -> Any:
 Data = Annotated[
     str | None,
     typer.Argument(
-        help="A dataset's name, such as cora, or a whole graph's file. Or use --nodes and --edges."
+        help="A dataset's name, such as cora, or a whole graph's file or folder. Or use --nodes and --edges."
     ),
 ]
 Nodes = Annotated[Path | None, _option("The node table: CSV, TSV or Parquet.", metavar="FILE")]
@@ -72,8 +73,8 @@ class Files:
         return Path(str(self.data or self.tables["nodes"] or self.tables["edges"])).name
 
     def check_not_overwritten(self, output: Path, model: Path) -> None:
-        inputs = [Path(path).expanduser() for path in (self.data, *self.tables.values()) if path]
-        inputs += [file for path in inputs for file in path.glob("ind.*")]  # of a Planetoid folder
+        named = [Path(path).expanduser() for path in (self.data, *self.tables.values()) if path]
+        inputs = [*named, *(file for path in named for file in files_of(path))]
         place = output.resolve()  # as it is written: new/../nodes.csv is nodes.csv
         for what, paths in (("inputs", inputs), ("model's own files", model_files(model.expanduser()))):
             if place.exists() and any(path.exists() and place.samefile(path) for path in paths):
@@ -89,16 +90,20 @@ class Files:
 
     def source(self) -> Source:
         """For the papers' splits, which keep most labels for testing."""
-        if self.data is not None:
-            return self._whole({})
-        nodes, edges, features = self.tables.values()
-        data = read_as_given(nodes, edges, features, Options(self.options, {}, needs_labels=True, seed=0))
+        if self.data is None:
+            nodes, edges, features = self.tables.values()
+            data = read_as_given(nodes, edges, features, Options(self.options, {}, needs_labels=True, seed=0))
+        else:
+            whole = self._whole({})
+            if whole.details.get("calibration_mask") is None:
+                return whole
+            data = whole.split()  # saved with a split for fitting, as tables have
         masks: Masks = None, None, None
         if data.test_mask.any() or (data.reading or {}).get("split"):
             # A split that names no test nodes is judged on those that fitting learns nothing from.
             test = data.test_mask if data.test_mask.any() else data.calibration_mask
             masks = data.train_mask[None], data.val_mask[None], None if test is None else test[None]
-        return Source(data.graph, data.x, data.y, masks, {"name": None, "class_names": data.class_names})
+        return Source(data.graph, data.x, data.y, masks, {"name": data.name, "class_names": data.class_names})
 
     def _whole(self, earlier: dict[str, Any]) -> Source:
         assert self.data is not None

@@ -1,9 +1,11 @@
 """A graph with features, labels and one split of its nodes."""
 
 import operator
+import os
 from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from itertools import combinations
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,6 +14,7 @@ from torch import Tensor
 from ..graph import Graph
 from .features import check_features
 from .names import Name
+from .saved import write_fields
 
 __all__ = ["UNLABELLED", "Dataset", "as_labels", "as_masks", "leave_out"]
 
@@ -114,6 +117,13 @@ class Dataset:
             return self
         fields = self._tensor_fields()
         return replace(self, graph=graph, **{field: getattr(self, field).to(device) for field in fields})
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write everything to a folder that `graphuq.load` maps into memory, with nothing left to build.
+
+        A dataset that was saved there before stays whole until this one is. Any other folder must be empty.
+        """
+        write_fields(Path(folder).expanduser(), vars(self))
 
     def __repr__(self) -> str:
         train, val, test = (int(getattr(self, field).sum()) for field in _MASKS)

@@ -8,9 +8,17 @@ from torch import Tensor
 
 from ..checks import check_compressed
 
-__all__ = ["as_features", "check_features", "features_from_scipy", "identity"]
+__all__ = [
+    "as_features",
+    "check_features",
+    "features_from_scipy",
+    "first_not_finite",
+    "identity",
+    "sparse_features",
+]
 
 SPARSE_BELOW = 0.1  # the share of nonzero entries under which a dense matrix is stored sparse
+_CHECKED_AT_ONCE = 2**22
 
 
 def _without_sparse_notices() -> warnings.catch_warnings:
@@ -35,27 +43,22 @@ def features_from_scipy(matrix: Any) -> Tensor:
     matrix = matrix.astype("float32")
     matrix.sum_duplicates()
     matrix.eliminate_zeros()
-    with _without_sparse_notices():
-        return torch.sparse_csr_tensor(
-            torch.from_numpy(matrix.indptr).long(),
-            torch.from_numpy(matrix.indices).long(),
-            torch.from_numpy(matrix.data),
-            matrix.shape,
-            check_invariants=False,
-        )
+    offsets, columns = torch.from_numpy(matrix.indptr).long(), torch.from_numpy(matrix.indices).long()
+    return sparse_features(offsets, columns, torch.from_numpy(matrix.data), matrix.shape)
 
 
 def identity(num_nodes: int) -> Tensor:
     """The features of a graph that has none: each node has one of its own."""
     offsets = torch.arange(num_nodes + 1)
+    return sparse_features(
+        offsets, offsets[:-1].clone(), torch.ones(num_nodes).float(), (num_nodes, num_nodes)
+    )
+
+
+def sparse_features(offsets: Tensor, columns: Tensor, values: Tensor, shape: tuple[int, int]) -> Tensor:
+    """A CSR tensor over these very parts, which `check_features` has yet to see."""
     with _without_sparse_notices():
-        return torch.sparse_csr_tensor(
-            offsets,
-            offsets[:-1].clone(),
-            torch.ones(num_nodes).float(),
-            (num_nodes, num_nodes),
-            check_invariants=False,
-        )
+        return torch.sparse_csr_tensor(offsets, columns, values, shape, check_invariants=False)
 
 
 def check_features(x: Tensor, num_nodes: int) -> None:
@@ -71,16 +74,27 @@ def check_features(x: Tensor, num_nodes: int) -> None:
     if x.is_sparse_csr:
         _check_csr(x)
     values = x.detach().values() if x.is_sparse_csr else x.detach()
-    # The extremes reveal any NaN or infinity, without a temporary of the matrix's size.
-    if values.numel() == 0 or torch.stack(torch.aminmax(values)).isfinite().all():
+    if (first := first_not_finite(values)) is None:
         return
-    first = (~values.isfinite()).nonzero()[0]
     if x.is_sparse_csr:
-        node = int(torch.searchsorted(x.crow_indices(), first, right=True)) - 1
+        node = int(torch.searchsorted(x.crow_indices(), first[0], right=True)) - 1
         feature = int(x.col_indices()[first])
     else:
-        node, feature = first.tolist()
-    raise ValueError(f"x must be finite, but feature {feature} of node {node} is {values[*first].item()}")
+        node, feature = first
+    raise ValueError(f"x must be finite, but feature {feature} of node {node} is {values[first].item()}")
+
+
+def first_not_finite(values: Tensor) -> tuple[int, ...] | None:
+    """The index of the first NaN or infinity. No temporary is larger than a block of rows."""
+    if values.numel() == 0:
+        return None
+    rows = max(_CHECKED_AT_ONCE // values[0].numel(), 1)
+    for start in range(0, len(values), rows):
+        block = values[start : start + rows]
+        if not torch.stack(torch.aminmax(block)).isfinite().all():
+            row, *rest = (~block.isfinite()).nonzero()[0].tolist()
+            return start + row, *rest
+    return None
 
 
 def _check_csr(x: Tensor) -> None:

@@ -15,7 +15,9 @@ import numpy as np
 import scipy
 import torch
 
+from .features import first_not_finite
 from .limits import MAX_SIZE, check_limit
+from .mapping import map_array
 from .names import Name, as_name, key_of, number_names
 from .npz import open_archive
 from .source import checked_sparse, reading
@@ -25,6 +27,9 @@ __all__ = ["Matrix", "feature_kind", "lists_to_matrix", "read_lists", "read_matr
 
 Matrix = Any  # a NumPy array or a SciPy CSR array
 
+# Bytes. A smaller file is copied, which costs little and leaves its owner free to overwrite it.
+MAPPED_FROM = 2**24
+
 
 def feature_kind(features: Any) -> str:
     is_json = isinstance(features, str | os.PathLike) and inner_suffix(Path(features)) == ".json"
@@ -32,15 +37,15 @@ def feature_kind(features: Any) -> str:
 
 
 def read_matrix(source: Any, ids: Sequence[Name]) -> Matrix:
-    """Finite float32, with a row for each of `ids`."""
+    """Finite float32, with a row for each of `ids`. It never shares the memory of a caller's array."""
     if not isinstance(source, str | os.PathLike):
-        return _checked(_from_memory(source), ids)
+        return _checked(_from_memory(source), ids, copy=True)
     path = Path(source).expanduser()
     with reading(path):
         if path.suffix.lower() == ".npy":
             with path.open("rb") as file:
                 np.lib.format.read_magic(file)
-            return _checked(np.load(path, mmap_mode="r"), ids)  # mapping refuses a shape that the file lacks
+            return _checked(map_array(path), ids, copy=path.stat().st_size < MAPPED_FROM)
         if path.suffix.lower() != ".npz":
             raise ValueError("features must be .npy, .npz or .json. Columns of a table go in the node table")
         with open_archive(path) as archive:
@@ -65,7 +70,7 @@ def _from_memory(matrix: Any) -> Any:
     return scipy.sparse.coo_array((entries.values().numpy(), tuple(entries.indices().numpy())), matrix.shape)
 
 
-def _checked(matrix: Any, ids: Sequence[Name]) -> Matrix:
+def _checked(matrix: Any, ids: Sequence[Name], copy: bool = False) -> Matrix:
     if (
         matrix.ndim != 2
         or matrix.shape[0] != len(ids)
@@ -79,18 +84,18 @@ def _checked(matrix: Any, ids: Sequence[Name]) -> Matrix:
     check_limit(matrix.shape[1], "features")
     with np.errstate(over="ignore"):
         if isinstance(matrix, np.ndarray):
-            check_limit(math.prod(matrix.shape), "matrix entries")
-            values = matrix = np.asarray(matrix, np.float32)
+            if copy or matrix.dtype != np.float32 or not matrix.flags.c_contiguous:
+                check_limit(math.prod(matrix.shape), "matrix entries")
+                matrix = np.array(matrix, np.float32, order="C")
         else:
             matrix = checked_sparse(matrix, "the matrix")
-            values = matrix.data
-    if not np.isfinite(values).all():
-        entries = scipy.sparse.coo_array(matrix)
-        first = np.isfinite(entries.data).argmin()
-        row, column, value = entries.row[first], entries.col[first], entries.data[first]
+    is_dense = isinstance(matrix, np.ndarray)
+    values = matrix if is_dense else np.array(matrix.data)  # a caller's may be read-only
+    if (first := first_not_finite(torch.from_numpy(values))) is not None:
+        row, column = first if is_dense else (matrix.tocoo().row[first], matrix.indices[first])
         raise ValueError(
             f"features must be finite float32 numbers, but row {row} (from 0; node {ids[row]!r}) "
-            f"has {value} in column {column}"
+            f"has {values[first]} in column {column}"
         )
     return matrix
 

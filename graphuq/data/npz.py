@@ -29,8 +29,8 @@ __all__ = ["open_archive", "read_npz"]
 class _Archive:
     """The plain arrays of an open .npz file."""
 
-    def __init__(self, members: ZipFile) -> None:
-        self.members = members
+    def __init__(self, members: ZipFile, any_size: bool) -> None:
+        self.members, self.any_size = members, any_size
         self.keys = [name.removesuffix(".npy") for name in members.namelist() if name.endswith(".npy")]
 
     def header(self, key: str) -> tuple[tuple[int, ...], np.dtype]:
@@ -44,7 +44,8 @@ class _Archive:
 
     def check_fits(self, key: str) -> None:
         shape, dtype = self.header(key)
-        check_limit(math.prod(shape), "matrix entries")
+        if not self.any_size:
+            check_limit(math.prod(shape), "matrix entries")
         check_unpacked(math.prod(shape) * dtype.itemsize, self.members.getinfo(f"{key}.npy").compress_size)
 
     def _array(self, key: str) -> np.ndarray:
@@ -76,11 +77,12 @@ class _Archive:
 
 
 @contextmanager
-def open_archive(path: Path) -> Iterator[_Archive]:
+def open_archive(path: Path, any_size: bool = False) -> Iterator[_Archive]:
+    """With `any_size`, an array is limited only by the bytes that stand behind it."""
     if not is_zipfile(path):
         raise ValueError("it is truncated or is not an .npz archive")
     with ZipFile(path) as members:
-        yield _Archive(members)
+        yield _Archive(members, any_size)
 
 
 def read_npz(path: Path) -> Contents:

@@ -84,7 +84,8 @@ def _only_name(folder: Path) -> str:
     }
     if not names:
         raise FileNotFoundError(
-            f"{folder} holds no Planetoid files (ind.NAME.x and so on); for an .npz, give the file's own path"
+            f"{folder} holds no Planetoid files (ind.NAME.x and so on), no raw/ folder of OGB's and no saved "
+            "dataset; for an .npz, give the file's own path"
         )
     if len(names) > 1:
         raise ValueError(f"{folder} holds several datasets ({', '.join(sorted(names))}): give each a folder")

@@ -37,7 +37,7 @@ def read_graph(
 
     Args:
         nodes: A CSV, TSV or Parquet file, or a DataFrame. Or, alone, a whole graph: an .npz or .mat file, a
-            PyG `Data` or a NetworkX graph, whose attributes serve as columns.
+            folder that `load` reads, a PyG `Data` or a NetworkX graph, whose attributes serve as columns.
         edges: A file or DataFrame with an edge in each row.
         features: A matrix with the node table's rows (.npy, SciPy .npz, or in memory), or a JSON file or
             dict that lists each node's feature ids.
@@ -93,12 +93,14 @@ def read_as_given(nodes: Any, edges: Any, features: Any, options: Options) -> Da
     if is_pyg(nodes):
         refuse("a PyG Data", "directed")
         return from_pyg(nodes, options.seed, undirected=options.get("directed") is False)
-    if _is_whole_graph_file(nodes):
+    if _is_whole_graph_file(nodes) or (edges is None and _is_folder(nodes)):
         refuse(f"{nodes}, which holds a whole graph", "directed", "keys")
         whole = read(Path(nodes), directed=bool(options.get("directed")), keys=options.get("keys"))
         return whole.split_for_fitting(options.seed)
     if edges is None:
-        raise ValueError("edges are needed, unless nodes is a whole graph (.npz, .mat, PyG or NetworkX)")
+        raise ValueError(
+            "edges are needed, unless nodes is a whole graph (.npz, .mat, a folder, PyG or NetworkX)"
+        )
     if "keys" in options.given:
         raise ValueError("keys applies to .mat files only")
     from .tables import from_tables
@@ -108,6 +110,10 @@ def read_as_given(nodes: Any, edges: Any, features: Any, options: Options) -> Da
 
 def is_networkx(data: Any) -> bool:
     return "networkx" in sys.modules and isinstance(data, sys.modules["networkx"].Graph)
+
+
+def _is_folder(data: Any) -> bool:
+    return isinstance(data, str | os.PathLike) and Path(data).expanduser().is_dir()
 
 
 def _is_whole_graph_file(data: Any) -> bool:

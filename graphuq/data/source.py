@@ -35,6 +35,14 @@ class Source:
     masks: Masks
     details: dict[str, Any]  # the optional fields of a Dataset
 
+    @classmethod
+    def of(cls, data: Dataset) -> Source:
+        """Its one split is that of `data`."""
+        details = dict(vars(data))
+        graph, x, y = (details.pop(field) for field in ("graph", "x", "y"))
+        train, val, test = (details.pop(f"{role}_mask")[None] for role in ("train", "val", "test"))
+        return cls(graph, x, y, (train, val, test), details)
+
     @property
     def name(self) -> str | None:
         return self.details["name"]
@@ -52,8 +60,10 @@ class Source:
     def split_for_fitting(self, seed: int | None = 0) -> Dataset:
         """The file's own split, with every other labelled node put to use."""
         train, val, test = self.masks
-        masks = split_for_fitting(self.y, train, val, None, test, seed=seed)
-        return Dataset(self.graph, self.x, self.y, **masks, **self.details)
+        calibration = self.details.get("calibration_mask")
+        calibration = None if calibration is None else calibration[None]
+        masks = split_for_fitting(self.y, train, val, calibration, test, seed=seed)
+        return Dataset(self.graph, self.x, self.y, **(self.details | masks))
 
 
 class Contents(NamedTuple):
@@ -80,10 +90,8 @@ class Contents(NamedTuple):
 
     def to_source(self, name: str | None = None, directed: bool = False, **reading: Any) -> Source:
         """Build the graph and check every split, so that no seed meets a fault in the file later."""
-        adjacency = self.adjacency if directed else self.adjacency + self.adjacency.T
-        adjacency.sort_indices()
-        edges, count = adjacency.tocoo(), adjacency.shape[0]
-        graph = Graph(torch.from_numpy(np.stack([edges.row, edges.col])), count)
+        graph = _graph_of(self.adjacency if directed else self.adjacency + self.adjacency.T)
+        count = graph.num_nodes
         reading |= {"features": "identity" if self.features is None else "graph", "directed": directed}
         details = {"name": name, "ids": self.ids, "class_names": self.class_names, "reading": reading}
         if self.features is None:
@@ -101,6 +109,14 @@ class Contents(NamedTuple):
         for seed in range(max((len(rows) for rows in self.masks if rows is not None), default=1)):
             source.split(seed)
         return source
+
+
+def _graph_of(adjacency: scipy.sparse.csr_array) -> Graph:
+    """Sorted by source and then target."""
+    adjacency.sort_indices()
+    count = adjacency.shape[0]
+    sources = np.arange(count, dtype=np.int32).repeat(np.diff(adjacency.indptr))
+    return Graph((sources, adjacency.indices), count)
 
 
 @contextmanager
@@ -155,9 +171,10 @@ def checked_sparse(matrix: Any, what: str) -> scipy.sparse.csr_array:
 def adjacency_of(sources: np.ndarray, targets: np.ndarray, num_nodes: int) -> scipy.sparse.csr_array:
     """The adjacency matrix of these edges, without duplicates or self-loops."""
     for ends in (sources, targets):
-        outside = (ends < 0) | (ends >= num_nodes)
-        if outside.any():
-            raise ValueError(f"an edge names node {ends[outside][0]}, outside 0 to {num_nodes - 1}")
-    kept = sources != targets
-    pairs = sources[kept].astype(np.int32), targets[kept].astype(np.int32)
-    return scipy.sparse.csr_array((np.ones(len(pairs[0]), bool), pairs), (num_nodes, num_nodes))
+        if len(ends) and (ends.min() < 0 or ends.max() >= num_nodes):
+            first = ((ends < 0) | (ends >= num_nodes)).argmax()
+            raise ValueError(f"an edge names node {ends[first]}, outside 0 to {num_nodes - 1}")
+    pairs = sources.astype(np.int32, copy=False), targets.astype(np.int32, copy=False)
+    adjacency = scipy.sparse.csr_array((sources != targets, pairs), (num_nodes, num_nodes))
+    adjacency.eliminate_zeros()  # the loops
+    return adjacency

@@ -157,7 +157,8 @@ def _features(
         blocks.append(matrix)
         names += feature_ids
     elif features is not None:
-        blocks.append(read_matrix(features, [ids[node] for node in row_order])[rows])
+        matrix = read_matrix(features, [ids[node] for node in row_order])
+        blocks.append(matrix if (np.diff(rows) > 0).all() else matrix[rows])  # a mapped file stays mapped
         names += [f"features[{i}]" for i in range(blocks[-1].shape[1])] if columns else []
     if isinstance(blocks[-1], np.ndarray):
         x = as_features(torch.from_numpy(np.hstack(blocks) if len(blocks) > 1 else blocks[0]))
