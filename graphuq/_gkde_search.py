@@ -13,7 +13,7 @@ import numpy as np
 from numba import njit, types
 from numba.extending import intrinsic
 
-__all__ = ["WORD", "Edges", "spread_evidence"]
+__all__ = ["WORD", "Edges", "add_near_evidence", "add_scaled", "spread_evidence"]
 
 WORD = 64
 
@@ -78,16 +78,18 @@ def spread_evidence(
     classes: np.ndarray,
     kernel: np.ndarray,
     evidence: np.ndarray,
-) -> None:
+) -> int:
     """Add `kernel[d]` to `evidence[v, classes[i]]` wherever node v is d hops from `sources[i]`.
 
     `classes` is sorted, so a word holds few of them and one popcount credits all of a class's sources.
+    Returns the work done: the nodes that each word reached, and the edges that leave them.
     """
     num_nodes = len(evidence)
     seen, fresh = np.zeros(num_nodes, np.uint64), np.zeros(num_nodes, np.uint64)
     frontier, following = np.empty(num_nodes, np.uint32), np.empty(num_nodes, np.uint32)
     visited = np.empty(num_nodes, np.uint32)  # lets a search that stays local cost nothing elsewhere
     word_classes, class_bits = np.empty(WORD, np.uint32), np.empty(WORD, np.uint64)
+    work = np.int64(0)
 
     for start in range(0, len(sources), WORD):
         count = num_classes = num_visited = 0
@@ -124,3 +126,31 @@ def spread_evidence(
 
         for node in visited[:num_visited]:
             seen[node] = 0
+            work += 1 + np.int64(outgoing.offsets[node + 1] - outgoing.offsets[node])
+    return int(work)
+
+
+@_compiled
+def add_scaled(alpha: np.ndarray, first: int, evidence: np.ndarray, scales: np.ndarray) -> None:
+    """`alpha[:, first + k] += scales[k] * evidence[:, k]`, in float64 but without a temporary."""
+    for node in range(len(alpha)):
+        for k in range(len(scales)):
+            alpha[node, first + k] += scales[k] * evidence[node, k]
+
+
+@_compiled
+def add_near_evidence(alpha: np.ndarray, outgoing: Edges, sources: np.ndarray, one_hop: float) -> None:
+    """Add to `alpha`, a class's column, what its sources give to themselves and to their neighbours."""
+    offsets, neighbours = outgoing
+    evidence = np.zeros(len(alpha))
+    last_from = np.full(len(alpha), -1)  # so that loops and parallel edges count for nothing
+    for i, source in enumerate(sources):
+        evidence[source] += 1
+        last_from[source] = i
+        for target in neighbours[offsets[source] : offsets[source + 1]]:
+            if last_from[target] != i:
+                last_from[target] = i
+                evidence[target] += one_hop
+    for node in range(len(alpha)):
+        if evidence[node]:
+            alpha[node] += evidence[node]

@@ -5,7 +5,8 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from graphuq.data import leave_out, load
+from graphuq import gkde
+from graphuq.data import leave_out, load, synthetic_graph
 from graphuq.gkde import gkde_prior
 from graphuq.graph import Graph
 
@@ -123,3 +124,75 @@ def test_bad_arguments_are_named(change, error, message):
     arguments = {"graph": path_graph(4), "nodes": [0, 1], "labels": [0, 1], "num_classes": 2}
     with pytest.raises(error, match=message):
         gkde_prior(**arguments | change)
+
+
+@pytest.fixture(scope="module")
+def labelled():
+    """A generated graph whose every other node is labelled: 500 of each class, or so."""
+    data = synthetic_graph(3_000, 30_000, 1, 3)
+    return data.graph, torch.arange(0, 3_000, 2), data.y[::2], 3
+
+
+@pytest.mark.parametrize("sigma", [0.1, 1.0, 3.0])
+def test_the_mean_over_every_draw_is_the_exact_prior(sigma, monkeypatch):
+    """With loops, parallel edges, repeated nodes, and classes of 12, 0, 2 and 6 nodes."""
+    rng = np.random.default_rng(0)
+    graph = Graph(rng.integers(30, size=(2, 150)), 30)
+    nodes, labels = rng.integers(30, size=20), np.repeat([0, 2, 3], [12, 2, 6])
+
+    class Start(int):
+        def integers(self, limit):
+            return self % limit
+
+    monkeypatch.setattr(np.random, "default_rng", Start)
+    estimates = torch.stack(
+        [gkde_prior(graph, nodes, labels, 5, sigma, samples=5, seed=s) for s in range(12)]
+    )
+    expected = by_shortest_paths(graph, nodes, labels, 5, sigma)
+    np.testing.assert_allclose(estimates.double().mean(0), expected, rtol=2**-22)
+    np.testing.assert_allclose(estimates[3, :, 2], expected[:, 2], rtol=2**-22)  # small enough to take whole
+    assert sigma < 1 or not torch.equal(estimates[0], estimates[-1])
+
+
+def test_more_samples_come_closer(labelled):
+    exact = gkde_prior(*labelled)
+    errors = [
+        (gkde_prior(*labelled, samples=count) / exact - 1).abs().mean() for count in (16, 64, 256, 10**6)
+    ]
+    assert errors[0] > errors[1] > errors[2] > errors[3] == 0 and errors[1] < 0.15
+
+
+def test_an_estimate_depends_on_the_seed_alone(labelled, set_threads):
+    graph, nodes, labels, classes = labelled
+    set_threads(1)
+    first = gkde_prior(*labelled, samples=100, seed=1)
+    set_threads(3)
+    assert torch.equal(first, gkde_prior(graph, nodes.flip(0), labels.flip(0), classes, samples=100, seed=1))
+    assert not torch.equal(first, gkde_prior(*labelled, samples=100, seed=2))
+
+
+@pytest.mark.filterwarnings("error")
+def test_auto_estimates_past_its_budget_and_says_so(labelled, monkeypatch):
+    graph, nodes, _, _ = labelled
+    uneven = graph, nodes, (torch.arange(1_500) >= 40).long(), 2
+    exact = gkde_prior(*uneven)
+    monkeypatch.setattr(gkde, "AFFORDABLE_WORK", 5 * 33_000)  # five words, of which class 0 needs 40 bits
+    with pytest.warns(UserWarning, match="estimated from 280 nodes of each class"):
+        assert torch.equal(gkde_prior(*uneven), gkde_prior(*uneven, samples=280))
+    assert torch.equal(gkde_prior(*uneven, samples="all"), exact)
+    monkeypatch.setattr(gkde, "AFFORDABLE_WORK", 1)
+    with pytest.warns(UserWarning, match="estimated from 64 nodes"):
+        gkde_prior(*uneven)
+
+
+@pytest.mark.filterwarnings("error")
+def test_auto_stays_exact_where_searches_stay_local(monkeypatch):
+    monkeypatch.setattr(gkde, "AFFORDABLE_WORK", 10**5)  # less than one search of the whole graph
+    arguments = path_graph(100_000), torch.arange(0, 100_000, 100), torch.zeros(1_000, dtype=int), 1
+    assert torch.equal(gkde_prior(*arguments), gkde_prior(*arguments, samples="all"))
+
+
+@pytest.mark.parametrize(("samples", "error"), [(0, ValueError), ("exact", ValueError), (0.5, TypeError)])
+def test_bad_samples_are_named(samples, error):
+    with pytest.raises(error, match="samples"):
+        gkde_prior(path_graph(3), [0], [0], 1, samples=samples)
