@@ -118,7 +118,9 @@ FULL = [
         aggregate(source, target="aggregate", width=width, drop=0.5, backward=True)
         for source in (COMPUTERS, PHYSICS, TOLOKERS, TEN_MILLION)
         for width in (16, 64, 256)
+        if (source, width) != (TEN_MILLION, 256)
     ),
+    aggregate(TEN_MILLION, (*QUICKEST, "pyg"), "aggregate", width=256, drop=0.5, backward=True),
     *(aggregate(TEN_MILLION, KEPT, "gather", width=width, drop=0.5) for width in (64, 256)),
     *(aggregate(MILLION_NODES, KEPT, "gather", width=width, drop=0.5) for width in (16, 64)),
     fit(CORA, target="fit", **_IN_FULL),

@@ -15,7 +15,8 @@ from .records import NAMES, Record, Results
 _THIS_RUN = pytest.StashKey[dict[str, Record]]()
 
 
-def pytest_addoption(parser: pytest.Parser) -> None:
+def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
+    pluginmanager.set_blocked("logging")  # its handlers would have `torch.compile` trace every step
     add = parser.getgroup("graphuq benchmarks").addoption
     add("--suite", default="full", choices=list(SUITES), help="quick and smoke use generated graphs only")
     add("--device", default="cpu", choices=("cpu", "cuda"), help="where to run (default: cpu)")
@@ -40,7 +41,7 @@ def pytest_configure(config: pytest.Config) -> None:
     for notice in (
         "Sparse CSR tensor support is in beta",
         "Sparse invariant checks",
-        "`torch.jit.script` is deprecated",
+        "`torch.jit.script",
     ):
         config.addinivalue_line("filterwarnings", f"ignore:{notice}")
     torch._dynamo.config.recompile_limit = 64

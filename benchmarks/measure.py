@@ -11,11 +11,10 @@ from torch._dynamo.exc import TorchDynamoException
 
 from . import memory
 from .records import OURS, Entry
-from .timing import duration, interleave, synchronised
-from .workloads import Run, Workload
+from .timing import Race, duration, synchronised
+from .workloads import Workload
 
 _OPTIONAL = ("torch_sparse", "torch_scatter")
-_SETTLED_BELOW = 0.1  # seconds. A shorter trial is repeated, since weighing hands its pages back
 _BANDWIDTH_BYTES = {"cpu": 256 << 20, "cuda": 2 << 30}  # far beyond any cache
 
 
@@ -35,31 +34,26 @@ def measure(
     benchmark: Any, workload: Workload, peers: Sequence[str], seconds: float, most_bytes: float
 ) -> dict[str, Entry]:
     """Each contender's figures, or why it has none. A wrong result raises."""
-    device, runs, absent = workload.device, {OURS: workload.prepare(OURS)}, {}
-    if not peers:
-        workload.check(OURS, runs[OURS])
-    trials, peaks = {}, {}
-    for name in (*peers, OURS):
-        if not installed(name):
-            absent[name] = "not installed"
-            continue
+    ours, absent = workload.prepare(OURS), {peer: "not installed" for peer in peers if not installed(peer)}
+    race = Race(ours, workload.device, seconds)
+    for peer in filter(installed, peers):
         try:
-            with memory.ceiling(device, most_bytes):
-                if name != OURS:
-                    runs[name] = workload.prepare(name)
-                    workload.check(name, runs[name])
-                runs[name] = synchronised(runs[name], device)
-                trials[name], peaks[name] = _trial(runs[name], device)
+            with memory.ceiling(workload.device, most_bytes):
+                run = workload.prepare(peer)
+                workload.check(peer, run)
+                race.enter(peer, run)
         except (RuntimeError, MemoryError) as error:
-            if name == OURS or not (reason := _excuse(error)):
+            if not (reason := _excuse(error)):
                 raise
-            runs.pop(name, None)
-            absent[name] = reason
-    assert len(runs) > 1 or not peers, f"no peer could check the result: {absent}"
+            absent[peer] = reason
+    if not peers:
+        workload.check(OURS, ours)
+    assert race.trials or not peers, f"no peer could check the result: {absent}"
+    race.enter(OURS, ours)
     if benchmark.disabled:
         return {}
-    times = interleave(benchmark, runs, {name: trials[name] for name in runs}, seconds)
-    entries = {name: summary(rounds) | {"peak_bytes": peaks[name]} for name, rounds in times.items()}
+    times = race.times(benchmark)
+    entries = {name: summary(rounds) | {"peak_bytes": race.peaks[name]} for name, rounds in times.items()}
     return entries | {name: {"absent": reason} for name, reason in absent.items()}
 
 
@@ -71,17 +65,6 @@ def summary(rounds: list[float]) -> Entry:
         low, _, high = statistics.quantiles(rounds, method="inclusive")
         entry["spread"] = round((high - low) / median, 3)
     return entry
-
-
-def _trial(run: Run, device: torch.device) -> tuple[float, int]:
-    """The seconds and the added peak of a call. A quick first call may have built caches, so is repeated."""
-    peak = memory.watch_peak(device)
-    seconds, added = duration(run), peak()
-    if seconds < _SETTLED_BELOW:
-        peak = memory.watch_peak(device)
-        _, added = duration(run), peak()
-        seconds = duration(run)
-    return seconds, added
 
 
 def _excuse(error: Exception) -> str | None:

@@ -87,6 +87,8 @@ def losses(cases: list[Record]) -> str:
         if ratio < 1
     ]
     table = _table(("work", "graph", "ours, ms", "fastest peer", "we take"), rows)
+    if not best:
+        return ""
     return f"A peer is faster in {len(rows)} of the {len(best)} cases that have one" + (
         f":\n\n{table}" if rows else "."
     )

@@ -6,13 +6,14 @@ from typing import Any
 
 import torch
 
+from . import memory
 from .records import OURS
 from .workloads import Run
 
 _TURNS = 7
 _MOST_PER_TURN = 25  # keeps a training benchmark within a real run's epochs
-_WARMED_BELOW = 0.05  # seconds. Refilling the caches is a trifle of a longer call
-_TIMED_AGAIN_BELOW = 12  # shares of time. A slower peer keeps the time of its trial
+_QUICK = 0.05  # seconds. Refilling the caches is a trifle of a longer call
+_SLOW = 12  # times the seconds given to a contender. Such a peer's trial is its only round
 
 
 def synchronised(run: Run, device: torch.device) -> Run:
@@ -33,45 +34,61 @@ def duration(run: Run) -> float:
     return time.perf_counter() - start
 
 
-def interleave(
-    benchmark: Any, runs: dict[str, Run], trials: dict[str, float], seconds: float
-) -> dict[str, list[float]]:
-    """The seconds of each contender's rounds, about `seconds` in all for each.
+class Race:
+    """Each contender enters with a trial call, we last, and is then timed for about `seconds` in all."""
 
-    `trials` holds the time of one call, which is the only round of a peer too slow for more.
-    pytest-benchmark times our rounds, and the peers take theirs in its set-up between them.
-    """
-    times: dict[str, list[float]] = {name: [] for name in runs}
-    plan = list(_plan(trials, seconds))
-    steps = iter(plan)
+    def __init__(self, ours: Run, device: torch.device, seconds: float):
+        self.device, self.seconds = device, seconds
+        self.runs = {OURS: synchronised(ours, device)}
+        self.trials: dict[str, float] = {}
+        self.peaks: dict[str, int] = {}
+        self._early: list[float] = []  # our rounds, one after each slow peer's only one
 
-    def until_our_round() -> None:
-        for name, counts in steps:
-            if counts and name == OURS:
-                return
-            taken = duration(runs[name])
-            if counts:
-                times[name].append(taken)
+    def enter(self, name: str, run: Run) -> None:
+        run = synchronised(run, self.device)
+        seconds, peak = self._weighed(run)
+        if seconds < 2 * _QUICK:  # the first call may build caches, and weighing hands its pages back
+            peak, seconds = self._weighed(run)[1], duration(run)
+        self.runs[name], self.trials[name], self.peaks[name] = run, seconds, peak
+        if name != OURS and 0 < _SLOW * self.seconds <= seconds:
+            self._early.append(duration(self.runs[OURS]))
 
-    benchmark.pedantic(runs[OURS], setup=until_our_round, rounds=plan.count((OURS, True)))
-    until_our_round()
-    times[OURS] = list(benchmark.stats.stats.data)
-    return {name: rounds or [trials[name]] for name, rounds in times.items()}
+    def _weighed(self, run: Run) -> tuple[float, int]:
+        peak = memory.watch_peak(self.device)
+        return duration(run), peak()
+
+    def times(self, benchmark: Any) -> dict[str, list[float]]:
+        """pytest-benchmark times our rounds, and the peers take theirs in its set-up between them."""
+        times: dict[str, list[float]] = {name: [] for name in self.runs}
+        calls = list(plan(self.trials, self.seconds))
+        remaining = iter(calls)
+
+        def until_our_round() -> None:
+            for name, counts in remaining:
+                if counts and name == OURS:
+                    return
+                seconds = duration(self.runs[name])
+                if counts:
+                    times[name].append(seconds)
+
+        benchmark.pedantic(self.runs[OURS], setup=until_our_round, rounds=calls.count((OURS, True)))
+        until_our_round()
+        times[OURS] = [*self._early, *benchmark.stats.stats.data]
+        return {name: rounds or [self.trials[name]] for name, rounds in times.items()}
 
 
-def _plan(trials: dict[str, float], seconds: float) -> Iterator[tuple[str, bool]]:
+def plan(trials: dict[str, float], seconds: float) -> Iterator[tuple[str, bool]]:
     """Who is called, and whether it counts. A quick contender's turn opens by warming the caches."""
     rounds = {
-        name: max(_rounds(trial, seconds, least=3, patience=4), int(trial < _TIMED_AGAIN_BELOW * seconds))
+        name: max(_rounds(trial, seconds, least=3, patience=4), name == OURS or trial < _SLOW * seconds)
         for name, trial in trials.items()
     }
     if len(trials) > 1:  # our time is in every ratio
-        rounds[OURS] = _rounds(trials[OURS], seconds, least=_TURNS, patience=30)
-    rounds[OURS] = max(rounds[OURS], 1)
+        rounds[OURS] = max(_rounds(trials[OURS], seconds, least=_TURNS, patience=20), 1)
     for turn in range(_TURNS):
         for name, total in rounds.items():
             due = round(total * (turn + 1) / _TURNS) - round(total * turn / _TURNS)
-            if due and trials[name] < _WARMED_BELOW and seconds:
+            if due and trials[name] < _QUICK and seconds:
                 yield name, False
             yield from [(name, True)] * due
 

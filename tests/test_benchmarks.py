@@ -98,7 +98,7 @@ def spoilt():
 
 
 class Rounds:
-    """What `interleave` needs of pytest-benchmark's fixture, which turns itself off under xdist."""
+    """What a `Race` needs of pytest-benchmark's fixture, which turns itself off under xdist."""
 
     disabled = False
 
@@ -118,19 +118,20 @@ def test_a_peer_that_does_not_fit_is_recorded(spoilt):
 
 
 def test_contenders_take_turns_that_open_with_a_warm_up():
-    calls = []
     trials = {"quick": 1 / 32, "slow": 0.25, "slowest": 60.0, "graphuq": 1 / 32}
-    runs = {name: lambda name=name: calls.append(name) for name in trials}
-    times = timing.interleave(Rounds(), runs, trials, seconds=7 / 32)
-    assert [call for call in calls if call != "slow"] == ["quick", "quick", "graphuq", "graphuq"] * 7
-    assert [place for place, call in enumerate(calls) if call == "slow"] == [6, 15, 24]
-    assert {name: len(rounds) for name, rounds in times.items()} == {
-        "quick": 7,
-        "slow": 3,
-        "slowest": 1,
-        "graphuq": 7,
-    }
-    assert times["slowest"] == [60.0]
+    calls = list(timing.plan(trials, seconds=7 / 32))
+    turn = [("quick", False), ("quick", True), ("graphuq", False), ("graphuq", True)]
+    assert [call for call in calls if call != ("slow", True)] == turn * 7
+    assert [place for place, call in enumerate(calls) if call == ("slow", True)] == [6, 15, 24]
+
+
+def test_the_race_follows_the_plan_and_keeps_a_slow_trial():
+    calls, race = [], timing.Race(None, CPU, seconds=7 / 32)
+    race.trials = {"quick": 1 / 64, "slowest": 60.0, "graphuq": 1 / 32}
+    race.runs = {name: lambda name=name: calls.append(name) for name in race.trials}
+    times = race.times(Rounds())
+    assert calls == [name for name, _ in timing.plan(race.trials, race.seconds)]
+    assert (len(times["quick"]), len(times["graphuq"]), times["slowest"]) == (14, 7, [60.0])
 
 
 def test_a_mean_says_what_it_covers_and_losses_are_shown():

@@ -56,12 +56,14 @@ class Engine:
     # cuSPARSE reads half the bytes of int64, which MKL would convert on every call.
     index: torch.dtype = torch.int32
     # Dropped entries are removed, not multiplied by 0, where that spares this many columns per entry.
-    compacts_from: float = float("inf")
-    compiles: bool = False
+    compacts_from: float | None = None
+    compile_options: dict[str, Any] | None = None  # None is eager
 
     def finish(self, function: Callable[..., Any], dynamic: bool = False) -> Callable[..., Any]:
         """The function as this peer runs it."""
-        return torch.compile(function, fullgraph=True, dynamic=dynamic) if self.compiles else function
+        if self.compile_options is None:
+            return function
+        return torch.compile(function, fullgraph=True, dynamic=dynamic, options=self.compile_options)
 
 
 CSR, BAGS = Engine(_by_csr), Engine(_by_bags)
@@ -74,7 +76,10 @@ def engines(device: torch.device) -> dict[str, Engine]:
         "tuned_torch": CSR,
         "embedding_bag": BAGS,
         "compacted": Engine(_by_bags if on_cpu else _by_csr, compacts_from=0),
-        "compiled": Engine(_by_bags if on_cpu else _by_hidden_csr, compiles=True),
+        # On the CPU, Inductor's own generator takes twice as long as `torch.rand`.
+        "compiled": Engine(
+            _by_bags if on_cpu else _by_hidden_csr, compile_options={"fallback_random": on_cpu}
+        ),
         "torch_sparse": Engine(_by_torch_sparse, torch.int64, compacts_from=8),
         "torch_scatter": Engine(_by_torch_scatter, torch.int64, compacts_from=2),
     }

@@ -29,7 +29,8 @@ class Csr:
     def times(self, values: Tensor | None, x: Tensor, drop: float = 0.0) -> Tensor:
         """A share `drop` of the values is 0."""
         offsets, columns = self.offsets, self.columns
-        if values is not None and not self.engine.compiles and drop * x.shape[1] > self.engine.compacts_from:
+        least = self.engine.compacts_from
+        if least is not None and values is not None and drop * x.shape[1] > least:
             kept = _nonzero(values)
             offsets = torch.searchsorted(kept, offsets).to(offsets.dtype)
             columns, values = columns.index_select(0, kept), values.index_select(0, kept)

@@ -110,7 +110,8 @@ class Prediction(_Sbgcn):
             few = self.changed(samples=self._FEW)
             theirs = few.prepare(peer)()
         ours, many = few.graphuq()(), self.changed(samples=4 * few.recipe.samples).graphuq()()
-        assert_same_scatter(*([result[name] for name in theirs] for result in (theirs, ours, many)))
+        names = theirs.keys() - {"differential_entropy"}  # its rounding errors would pass for scatter
+        assert_same_scatter(*([result[name] for name in names] for result in (theirs, ours, many)))
 
 
 class FitAndPredict(_Sbgcn):
