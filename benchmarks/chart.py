@@ -28,9 +28,8 @@ def draw(cases: list[Record], path: Path) -> None:
     axes.axvline(1, color="black", linewidth=1, label="graphuq")
     for peer, (marker, colour) in _MARKERS.items():
         if points := [(ratios(case)[peer], row) for row, case in enumerate(shown) if peer in ratios(case)]:
-            axes.scatter(
-                *zip(*points, strict=True), s=28, marker=marker, color=colour, label=NAMES[peer].strip("`")
-            )
+            times, rows = zip(*points, strict=True)
+            axes.scatter(times, rows, s=28, marker=marker, color=colour, label=NAMES[peer].strip("`"))
     axes.set_yticks(range(len(shown)), [f"{work(case)}: {case['graph']}" for case in shown], fontsize=8)
     axes.set(xscale="log", xlabel="time, as a multiple of graphuq's", ylim=(len(shown), -1), axisbelow=True)
     axes.xaxis.set_major_formatter("{x:g}×")

@@ -29,8 +29,8 @@ class Generated:
         random = np.random.default_rng(0)
         y = torch.from_numpy(random.integers(self.classes, size=self.nodes))
         graph = gq.Graph(self._edge_index(random, device), self.nodes)
-        tensors = self._words(y, random), y, *make_split(y, seed=0)
-        return gq.Dataset(graph, *(tensor.to(device) for tensor in tensors))
+        train, val, test = (mask.to(device) for mask in make_split(y, seed=0))
+        return gq.Dataset(graph, self._words(y, random).to(device), y.to(device), train, val, test)
 
     def _edge_index(self, random: np.random.Generator, device: torch.device) -> Tensor:
         """Chung and Lu's model with degree exponent 2.5, free of loops and duplicates, ids shuffled."""

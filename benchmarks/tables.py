@@ -43,8 +43,8 @@ def label(case: Record) -> str:
 
 def machine(described: dict[str, Any]) -> str:
     hardware = described["gpu"] or "{threads} threads of {cpu} ({instruction_set})".format_map(described)
-    packages = ("graphuq", "torch", "torch-geometric", "torch-sparse", "torch-scatter")
-    packages += ("cuda", "triton") if described["gpu"] else ()
+    packages = ["graphuq", "torch", "torch-geometric", "torch-sparse", "torch-scatter"]
+    packages += ["cuda", "triton"] if described["gpu"] else []
     return (
         f"{hardware}; " + ", ".join(f"{name} {described[name]}" for name in packages if described[name]) + "."
     )

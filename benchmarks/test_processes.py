@@ -37,7 +37,13 @@ def process(benchmark: Any, keep: Callable[[str, Record], None]) -> Process:
         if not source.present:
             pytest.skip(f"needs {source.name} under GRAPHUQ_DATA")
         entry = {"peak_bytes": benchmark.pedantic(peak)} | summary(benchmark.stats.stats.data)
-        record = {"kind": "process", "work": work, "graph": source.name, "options": {}, "target": None}
+        record: Record = {
+            "kind": "process",
+            "work": work,
+            "graph": source.name,
+            "options": {},
+            "target": None,
+        }
         record |= {"drops": False, "note": None, "contenders": {OURS: entry}}
         keep(f"process/{work}/{source.name}", record)
 

@@ -75,10 +75,10 @@ class Aggregation(OnEdges):
         return self.edge_index[:, mask]
 
     def kept_bags(self) -> Run:
-        return partial(tuned.Csr(*self._kept.flip(0).unbind(), self.nodes, engines.BAGS).times, None, self.x)
+        return partial(tuned.Csr(self._kept[1], self._kept[0], self.nodes, engines.BAGS).times, None, self.x)
 
     def kept_csr(self) -> Run:
-        csr = tuned.Csr(*self._kept.flip(0).unbind(), self.nodes, engines.CSR)
+        csr = tuned.Csr(self._kept[1], self._kept[0], self.nodes, engines.CSR)
         return partial(csr.times, self.x.new_ones(len(csr.columns)), self.x)
 
     def kept_graphuq(self) -> Run:

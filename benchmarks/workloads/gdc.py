@@ -2,6 +2,7 @@
 
 import copy
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -66,7 +67,7 @@ class GdcStep(Workload):
 
     def _peer(self, product: gdc.RelaxedProduct, engine: Engine | None = None) -> Run:
         recipe, ours = self.recipe, self._trainer()
-        x: Tensor | tuned.Matrix = self.data.x.to_dense()
+        x: Any = self.data.x.to_dense()
         if engine is not None and x.count_nonzero() < _SPARSE_BELOW * x.numel():
             x = tuned.sparse_features(self.data.x, engine, drop=0.0)
         nodes, labels = ours.objective.nodes, ours.objective.labels

@@ -13,7 +13,8 @@ class ShortRun(Workload):
     def __init__(self, data: gq.Dataset, *, model: str, epochs: int, **settings: Any):
         """A generated graph takes Cora's settings."""
         super().__init__(dataclasses.replace(data, name=data.name or "cora"))
-        self.model, self.settings = model, settings | {"epochs": epochs}
+        self.model = model
+        self.settings: dict[str, Any] = settings | {"epochs": epochs}
         if find_recipe(model, None, {}).teacher != "none":
             self.settings["teacher_epochs"] = epochs
 

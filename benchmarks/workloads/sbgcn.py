@@ -162,4 +162,4 @@ def _assert_same_measures(
     for name in theirs.keys() - {"epistemic", "differential_entropy"}:
         assert_same([theirs[name]], [ours[name]], tolerance)
     modest = ours["vacuity"] > 0.01  # with more evidence, the textbook form cancels in float32
-    assert_same(*([result["differential_entropy"][modest]] for result in (theirs, ours)), tolerance)
+    assert_same([theirs["differential_entropy"][modest]], [ours["differential_entropy"][modest]], tolerance)
