@@ -84,8 +84,8 @@ class DrawnBatch {
   // For blocks no wider than a vector, compacting costs more than it saves, and the hardware fetches whole
   // rows anyway. So each edge gets a lane mask for each of the `Vectors` vectors of columns from `first`,
   // and one walk serves all their blocks.
-  template <int Vectors, class Emit>
-  void gather_narrow(const BlockLanes& blocks, int64_t sample, const HardGate<T> gate, const T* x,
+  template <int Vectors, class X, class Emit>
+  void gather_narrow(const BlockLanes& blocks, int64_t sample, const HardGate<T> gate, const X* x,
                      int64_t stride, int64_t first, int last_lanes, const Emit& emit) {
     const Draws draws = draws_;
     const EdgeList<T, 1> edges = edges_;
@@ -111,10 +111,10 @@ class DrawnBatch {
       Vec<T> sums[Vectors] = {};
       for (const int64_t end = edges.ends[segment]; edge < end; ++edge) {
         if (edges.prefetch) __builtin_prefetch(x + first + edges.columns[edge + kPrefetchEdges] * stride);
-        const T* row = x + first + edges.columns[edge] * stride;
+        const X* row = x + first + edges.columns[edge] * stride;
 #pragma GCC unroll 8
         for (int vector = 0; vector < Vectors; ++vector) {
-          const T* from = row + vector * kLanes;
+          const X* from = row + vector * kLanes;
           const Vec<T> values = vector == Vectors - 1 ? load(from, last_lanes) : load(from);
           sums[vector] =
               multiply_add_where(kept_lanes[vector][edge], splat(weights_[0][edge]), values, sums[vector]);
@@ -127,28 +127,50 @@ class DrawnBatch {
     }
   }
 
-  // For many samples of one x, as in dropout on sparse features: the lanes are the samples from
-  // `first_sample`, so an edge is read once for all of them, and a transposition puts them in their rows.
-  void gather_samples(int64_t first_sample, const HardGate<T> gate, const T* x, int64_t stride,
-                      T* const* outs, int64_t offset, int64_t width) const {
+  // For a vector of samples of one x, as in dropout on sparse features. Three rows have only eight subsets,
+  // so their sums are tabulated once, and each sample adds the one that its three draws name.
+  template <class X>
+  __attribute__((noinline)) void gather_samples(int64_t first_sample, const HardGate<T> gate, const X* x,
+                                                int64_t stride, int64_t width, T* const* outs) const {
+    constexpr int kRows = 3;
     const Draws draws = draws_;
     const EdgeList<T, 1> edges = edges_;
     const Words salts = draws.sample_salts(first_sample);
-    for (int64_t segment = 0, edge = 0; segment < edges.segments; ++segment) {
-      Vec<T> sums[kLanes] = {};
-      for (const int64_t end = edges.ends[segment]; edge < end; ++edge) {
-        const uint16_t kept = bits_at_least(draws.level(codes_[edge] + salts), splat(gate.threshold));
-        const Vec<T> weight = splat(edges.weights[0][edge] * gate.scale);
-        const T* row = x + edges.columns[edge] * stride;
-#pragma GCC unroll 16
-        for (int column = 0; column < kLanes; ++column) {
-          sums[column] = multiply_add_where(kept, weight, splat(row[column]), sums[column]);
+    // Drawn in a loop of their own, or the sums would wait for each hash. They are offsets into the table.
+    alignas(64) uint16_t subsets[kPieceEdges / kRows + Batch::kMostPieces][kLanes];
+    for (int segment = 0, edge = 0, group = 0; segment < edges.segments; edge = edges.ends[segment++]) {
+      for (const int end = edges.ends[segment]; edge < end; edge += kRows) {
+        Ints subset{};
+        for (int row = 0; row < kRows; ++row) {
+          const Ints kept =
+              draws.level(codes_[edge + row] + salts) >= (edge + row < end ? gate.threshold : kLevels);
+          subset = kept ? subset | kLanes << row : subset;
         }
+        store(subsets[group++], convert<uint16_t>(subset));
       }
-      transpose(sums);
+    }
+
+    alignas(64) T table[kLanes << kRows] = {};
+    for (int64_t first = 0; first < width; first += kLanes) {
+      for (int segment = 0, edge = 0, group = 0; segment < edges.segments; edge = edges.ends[segment++]) {
+        Vec<T> sums[kLanes] = {};
+        for (const int end = edges.ends[segment]; edge < end; edge += kRows, ++group) {
+          Vec<T> entries[1 << kRows];
+#pragma GCC unroll 4
+          for (int row = 0; row < kRows; ++row) {
+            const int at = std::min(edge + row, end - 1), bit = 1 << row;
+            entries[bit] = load(x + first + edges.columns[at] * stride) * (edges.weights[0][at] * gate.scale);
+            for (int rest = 1; rest < bit; ++rest) entries[bit + rest] = entries[bit] + entries[rest];
+          }
+          for (int subset = 1; subset < 1 << kRows; ++subset) store(table + subset * kLanes, entries[subset]);
 #pragma GCC unroll 16
-      for (int sample = 0; sample < kLanes; ++sample)
-        store(outs[segment] + offset + sample * width, sums[sample]);
+          for (int sample = 0; sample < kLanes; ++sample)
+            sums[sample] += load(table + subsets[group][sample]);
+        }
+        T* out = outs[segment] + first_sample * width + first;
+#pragma GCC unroll 16
+        for (int sample = 0; sample < kLanes; ++sample) store(out + sample * width, sums[sample]);
+      }
     }
   }
 
@@ -177,7 +199,8 @@ class DrawnBatch {
   int32_t kept_ends_[Batch::kMostPieces];
 };
 
-template <class T>
+// Sums are in T, and x is stored as X.
+template <class T, class X = T>
 class Aggregation {
  public:
   Aggregation(GraphuqCall call, const GraphuqCsr& csr, const GraphuqArray& x, void* out)
@@ -186,6 +209,11 @@ class Aggregation {
         pieces_(csr, call.threads),
         out_(pieces_, static_cast<T*>(out), x.samples * x.width) {
     if (!csr.weights) ones_.assign(kPieceEdges, 1);
+  }
+
+  void run(const GraphuqMask* mask) const {
+    if (!mask) return plain();
+    mask->temperature > 0 ? masked<RelaxedGate<T>>(*mask) : masked<HardGate<T>>(*mask);
   }
 
   void plain() const {
@@ -233,7 +261,7 @@ class Aggregation {
   template <class Body>
   void for_each_batch(Body&& body) const {
     constexpr int64_t kNearCacheBytes = 512 << 10;
-    const bool is_far = x_.rows * x_.row_stride * int64_t(sizeof(T)) > kNearCacheBytes;
+    const bool is_far = x_.rows * x_.row_stride * int64_t(sizeof(X)) > kNearCacheBytes;
     pieces_.for_each_batch(2.0 * x_.samples * ceil_div(x_.width, kLanes), [&](const Batch& batch, int) {
       int32_t ends[Batch::kMostPieces];
       T* outs[Batch::kMostPieces];
@@ -257,23 +285,19 @@ class Aggregation {
     constexpr bool kIsHard = std::is_same_v<Gate, HardGate<T>>;
     std::optional<BlockLanes> narrow;
     if (kIsHard && blocks.count() >= 4 && blocks.begin(1) <= kLanes) narrow.emplace(blocks);
-    // It sums dropped edges too, which pays while rows are narrow.
-    const bool samples_in_lanes = x_.sample_stride == 0 && blocks.count() == 1 && !mask.keep_loops &&
-                                  x_.width % kLanes == 0 && x_.width <= 32;
+    const bool shares_rows =
+        x_.sample_stride == 0 && blocks.count() == 1 && !mask.keep_loops && x_.width % kLanes == 0;
 
     for_each_batch([&](const Batch& batch, const EdgeList<T, 1>& edges, T* const* outs) {
       DrawnBatch<T, Sums> drawn(edges, batch, draws, mask.keep_loops);
       int64_t sample = 0;
       if constexpr (std::is_same_v<Gate, HardGate<float>>) {
-        for (; samples_in_lanes && sample + kLanes <= x_.samples; sample += kLanes) {
-          for (int64_t first = 0; first < x_.width; first += kLanes) {
-            drawn.gather_samples(sample, gate, x_.data + first, x_.row_stride, outs,
-                                 sample * x_.width + first, x_.width);
-          }
+        for (; shares_rows && sample + kLanes <= x_.samples; sample += kLanes) {
+          drawn.gather_samples(sample, gate, x_.data, x_.row_stride, x_.width, outs);
         }
       }
       for (; sample < x_.samples; ++sample) {
-        const T* x = x_.at(0, sample);
+        const X* x = x_.at(0, sample);
         const auto emit = make_emit(batch, sample, Store{outs, sample * x_.width});
         if (!narrow) {
           for (int64_t block = 0; block < blocks.count(); ++block) {
@@ -291,7 +315,7 @@ class Aggregation {
   }
 
   const GraphuqCsr& csr_;
-  Array<T> x_;
+  Array<X> x_;
   Pieces pieces_;
   RowSums<T> out_;
   std::vector<T> ones_;
@@ -302,18 +326,11 @@ class Aggregation {
 
 using namespace graphuq;
 
-int graphuq_aggregate(GraphuqCall call, const GraphuqCsr* csr, const GraphuqArray* x, const GraphuqMask* mask,
-                      void* out) {
+int graphuq_aggregate(GraphuqCall call, const GraphuqCsr* csr, const GraphuqArray* x, int32_t bfloat16,
+                      const GraphuqMask* mask, void* out) {
   return launch(call, [&](auto zero) {
-    using T = decltype(zero);
-    const Aggregation<T> aggregation(call, *csr, *x, out);
-    if (!mask) {
-      aggregation.plain();
-    } else if (mask->temperature > 0) {
-      aggregation.template masked<RelaxedGate<T>>(*mask);
-    } else {
-      aggregation.template masked<HardGate<T>>(*mask);
-    }
+    bfloat16 ? Aggregation<float, Bfloat16>(call, *csr, *x, out).run(mask)
+             : Aggregation<decltype(zero)>(call, *csr, *x, out).run(mask);
   });
 }
 

@@ -2,25 +2,20 @@
 //
 // x is [N, H, D]. Traffic: one row of x and one of scores per edge forward; backward, that again for
 // the target scores, and one row of grad and four of statistics over the transpose for the rest.
-// Nothing is kept per edge: a piece's coefficients live in L1, with the heads in the lanes, and a
-// permutation spreads them over the heads' columns.
+// Nothing is kept per edge. A piece's coefficients live in L1, packed so that a vector holds all the heads of
+// as many edges as fit. Its rows are requested while those are worked out, and a permutation then spreads
+// each edge's over the heads' columns.
+#include <functional>
 #include <limits>
 #include <optional>
 #include <vector>
 
 #include "draws.h"
+#include "heads.h"
 #include "pieces.h"
 
 namespace graphuq {
 namespace {
-
-// Heads are taken a vector at a time. A group's columns are contiguous, and `head_of` says which of
-// its heads each belongs to.
-struct HeadGroup {
-  int64_t first_head;
-  int heads;
-  int64_t first_column, width;
-};
 
 template <class T>
 class Attention {
@@ -41,9 +36,11 @@ class Attention {
         total_(static_cast<T*>(arguments.total)),
         mask_(mask),
         head_of_(kLanes * depth_),
-        coefficients_(threads_, 2 * kPieceEdges),
+        packed_(threads_, kStatistics * kPackedSize),
         slope_sums_(threads_, kLanes * depth_) {
     for (size_t column = 0; column < head_of_.size(); ++column) head_of_[column] = column / depth_;
+    for (int64_t head = 0; head < heads_; head += kLanes)
+      groups_.emplace_back(head, lanes_for(heads_ - head), depth_);
   }
 
   void forward(const GraphuqCsr& csr) const {
@@ -54,19 +51,25 @@ class Attention {
     for_each_group(pieces, [&, gates](const Piece& piece, const HeadGroup& group, int thread) {
       const int32_t* sources = csr.columns + piece.begin;
       const int count = int(piece.end - piece.begin);
-      V* coefficients = coefficients_[thread];
+      T* coefficients = packed_[thread];
+      group.template pack<1>(source_score_, heads_, sources, count, coefficients, 0);
 
-      const V own = per_head(target_score_, piece.row, group);
-      V highest = splat(count ? std::numeric_limits<T>::lowest() : T(0)), sum{};
-      for (int edge = 0; edge < count; ++edge) {
-        coefficients[edge] = leaky(per_head(source_score_, sources[edge], group) + own);
-        highest = max(highest, coefficients[edge]);
-      }
-      gates.for_each(piece.row, sources, count, group, [&](int edge, V gate) {
-        const V weight = exp_nonpositive(coefficients[edge] - highest);
-        sum += weight;
-        coefficients[edge] = weight * gate;
+      const V own = group.repeat(target_score_ + piece.row * heads_);
+      const V lowest = splat(count ? std::numeric_limits<T>::lowest() : T(0));
+      V highest = lowest, sum{};
+      group.for_each_vector(count, [&](int, int at, Ints exists) {
+        const V score = leaky(load(coefficients + at) + own);
+        store(coefficients + at, score);
+        highest = max(highest, select(exists, score, lowest));
       });
+      highest = group.reduce(highest, [](V a, V b) { return max(a, b); });
+      gates.for_each(piece.row, sources, count, group, [&](int edge, int at, Ints exists, V gate) {
+        request(x_, sources, edge, count, group);
+        const V weight = select(exists, exp_nonpositive(load(coefficients + at) - highest), V{});
+        sum += weight;
+        store(coefficients + at, weight * gate);
+      });
+      sum = group.reduce(sum, std::plus<>());
       store(peak.of(piece) + group.first_head, highest, group.heads);
       store(total.of(piece) + group.first_head, sum, group.heads);
 
@@ -87,11 +90,12 @@ class Attention {
   // factors out of the inner product, so both passes are aggregations and no edge needs a reduction.
   void backward(const GraphuqCsr& csr, const GraphuqCsr& transpose, const T* grad, T* grad_x,
                 T* grad_source_score, T* grad_target_score) const {
-    const Scratch<T> targets(csr.rows, kStatistics * heads_);
+    const Scratch<T> scratch(1, csr.rows * kStatistics * heads_);
+    T* targets = fresh(scratch[0], csr.rows * kStatistics * heads_);
     for_each_run(csr.rows, width_, threads_, [&](int64_t begin, int64_t end, int) {
       for (int64_t row = begin; row < end; ++row) {
         for (int64_t head = 0, at = row * heads_; head < heads_; ++head, ++at) {
-          T* statistics = targets[row] + head;
+          T* statistics = targets + row * kStatistics * heads_ + head;
           statistics[kScore * heads_] = target_score_[at];
           statistics[kPeak * heads_] = peak_[at];
           statistics[kShare * heads_] = 1 / total_[at];
@@ -106,8 +110,10 @@ class Attention {
  private:
   // What the backward pass needs of a target, [H] each. Side by side, an edge misses the cache once for all.
   enum Statistic { kScore, kPeak, kShare, kExpected, kStatistics };
+  static constexpr int kPackedSize =
+      (kPieceEdges + 5) * kLanes;  // not a multiple of a page, which would alias
 
-  // The dropout factors of a piece's edges, a vector of heads each.
+  // The dropout factors of a piece's edges, packed.
   class Gates {
    public:
     Gates(const GraphuqMask* mask, bool transposed) {
@@ -121,18 +127,19 @@ class Attention {
     GRAPHUQ_INLINE void for_each(int64_t row, const int32_t* columns, int count, const HeadGroup& group,
                                  Body&& body) const {
       if (!drawing_) {
-        for (int edge = 0; edge < count; ++edge) body(edge, splat(T(1)));
+        group.for_each_vector(count, [&](auto... place) { body(place..., splat(T(1))); });
         return;
       }
-      const auto& [draws, gate] = *drawing_;
-      const Words salts = draws.row_code(uint32_t(row)) + draws.block_salts(0, group.first_head);
-      for (int first = 0; first < count; first += kLanes) {
-        const int lanes = lanes_for(count - first);
-        uint32_t codes[kLanes];
-        store(codes, draws.column_code(load(columns + first, lanes)));
-        for (int lane = 0; lane < lanes; ++lane)
-          body(first + lane, gate.value(draws.level(codes[lane] + salts)));
-      }
+      const Draws& draws = drawing_->first;
+      const HardGate<T> gate = drawing_->second;
+      const Words salts = draws.row_code(uint32_t(row)) +
+                          permute(draws.block_salts(0, group.first_head), group.head_of_lane());
+      const Ints edges = group.edge_of_lane();
+      Words codes{};
+      group.for_each_vector(count, [&](int edge, int at, Ints exists) __attribute__((always_inline)) {
+        if (edge % kLanes == 0) codes = draws.column_code(load(columns + edge, lanes_for(count - edge)));
+        body(edge, at, exists, gate.value(draws.level(permute(codes, edges + edge % kLanes) + salts)));
+      });
     }
 
    private:
@@ -142,15 +149,19 @@ class Attention {
   template <class Body>
   void for_each_group(const Pieces& pieces, Body&& body) const {
     pieces.for_each(32.0 + 4 * ceil_div(width_, kLanes), [&](const Piece& piece, int thread) {
-      for (int64_t head = 0; head < heads_; head += kLanes) {
-        const int heads = lanes_for(heads_ - head);
-        body(piece, HeadGroup{head, heads, head * depth_, heads * depth_}, thread);
-      }
+      for (const HeadGroup group : groups_) body(piece, group, thread);
     });
   }
 
-  GRAPHUQ_INLINE V per_head(const T* values, int64_t node, const HeadGroup& group) const {
-    return load(values + node * heads_ + group.first_head, group.heads);
+  // Prefetches the start of the rows of one vector's edges.
+  GRAPHUQ_INLINE void request(const T* rows, const int32_t* columns, int edge, int count,
+                              const HeadGroup& group) const {
+    constexpr int64_t kLine = 64 / sizeof(T);
+    const int64_t width = std::min(group.width, 4 * kLine);
+    for (const int end = std::min(count, edge + group.edges_per_vector()); edge < end; ++edge) {
+      const T* row = rows + columns[edge] * width_ + group.first_column;
+      for (int64_t column = 0; column < width; column += kLine) __builtin_prefetch(row + column, 0, 2);
+    }
   }
 
   GRAPHUQ_INLINE V leaky(V raw) const { return raw > 0 ? raw : raw * slope_; }
@@ -164,10 +175,10 @@ class Attention {
     return sum_lanes(sum);
   }
 
-  // Calls emit(column, sums[Sums], head, lanes) with Σ coefficients[edge · Sums + i] · rows[columns[edge]]
+  // Calls emit(column, sums[Sums], head, lanes) with Σ coefficient(i, edge) · rows[columns[edge]]
   // for each vector of the group's columns.
   template <int Sums, class Emit>
-  GRAPHUQ_INLINE void gather(const int32_t* columns, int count, const V* coefficients, const T* rows,
+  GRAPHUQ_INLINE void gather(const int32_t* columns, int count, const T* coefficients, const T* rows,
                              const HeadGroup& group, Emit&& emit) const {
     for_each_tile<T, 4>(0, group.width,
                         [&](auto vectors, int64_t first, int last_lanes) __attribute__((always_inline)) {
@@ -178,12 +189,15 @@ class Attention {
                             head[vector] = load(&head_of_[first + vector * kLanes]);
                           for (int edge = 0; edge < count; ++edge) {
                             const T* row = rows + columns[edge] * width_ + group.first_column + first;
+                            V packed[Sums];
+                            for (int sum = 0; sum < Sums; ++sum)
+                              packed[sum] = load(coefficients + sum * kPackedSize + edge * group.span());
 #pragma GCC unroll 4
                             for (int vector = 0; vector < kVectors; ++vector) {
                               const T* from = row + vector * kLanes;
                               const V values = vector == kVectors - 1 ? load(from, last_lanes) : load(from);
                               for (int sum = 0; sum < Sums; ++sum) {
-                                const V spread = permute(coefficients[edge * Sums + sum], head[vector]);
+                                const V spread = permute(packed[sum], head[vector]);
                                 sums[vector][sum] = multiply_add(spread, values, sums[vector][sum]);
                               }
                             }
@@ -225,8 +239,8 @@ class Attention {
 
   // Rows are targets and `gathered` is x; or, `Transposed`, rows are sources and `gathered` is grad.
   template <bool Transposed>
-  void backward_pass(const GraphuqCsr& csr, const T* gathered, const T* own_rows, const Scratch<T>& targets,
-                     T* grad_x, T* grad_score) const {
+  void backward_pass(const GraphuqCsr& csr, const T* gathered, const T* own_rows, const T* targets, T* grad_x,
+                     T* grad_score) const {
     constexpr int kSums = Transposed ? 2 : 1;
     const Pieces pieces(csr, threads_);
     const RowSums<T> to_x(pieces, grad_x, Transposed ? width_ : 0), to_score(pieces, grad_score, heads_);
@@ -235,22 +249,33 @@ class Attention {
     for_each_group(pieces, [&, gates](const Piece& piece, const HeadGroup& group, int thread) {
       const int32_t* columns = csr.columns + piece.begin;
       const int count = int(piece.end - piece.begin);
-      V* coefficients = coefficients_[thread];
-      T* slope_sums = slope_sums_[thread];
+      T *packed = packed_[thread], *slope_sums = slope_sums_[thread];
+      V own_source{}, own_target[kStatistics] = {};
+      if constexpr (Transposed) {
+        group.template pack<kStatistics>(targets, heads_, columns, count, packed, kPackedSize);
+        own_source = group.repeat(source_score_ + piece.row * heads_);
+      } else {
+        group.template pack<1>(source_score_, heads_, columns, count, packed, 0);
+        for (int which = 0; which < kStatistics; ++which)
+          own_target[which] = group.repeat(targets + (piece.row * kStatistics + which) * heads_);
+      }
 
       V baseline{};
-      gates.for_each(piece.row, columns, count, group, [&](int edge, V gate) {
-        const T* target = targets[Transposed ? columns[edge] : piece.row] + group.first_head;
-        const auto of_target = [&](Statistic which) { return load(target + which * heads_, group.heads); };
-        const V raw =
-            per_head(source_score_, Transposed ? piece.row : columns[edge], group) + of_target(kScore);
-        const V softmax = exp_nonpositive(leaky(raw) - of_target(kPeak)) * of_target(kShare);
+      gates.for_each(piece.row, columns, count, group, [&](int edge, int at, Ints exists, V gate) {
+        request(gathered, columns, edge, count, group);
+        const auto of_target = [&](Statistic which) {
+          return Transposed ? load(packed + which * kPackedSize + at) : own_target[which];
+        };
+        const V raw = (Transposed ? own_source : load(packed + at)) + of_target(kScore);
+        const V softmax =
+            select(exists, exp_nonpositive(leaky(raw) - of_target(kPeak)) * of_target(kShare), V{});
         const V sloped = raw > 0 ? softmax : softmax * slope_;
-        baseline += sloped * of_target(kExpected);
-        coefficients[edge * kSums] = sloped * gate;
-        if constexpr (Transposed) coefficients[edge * kSums + 1] = softmax * gate;
+        baseline += select(exists, sloped * of_target(kExpected), V{});
+        store(packed + at, sloped * gate);  // the coefficients take the place of what they came from
+        if constexpr (Transposed) store(packed + kPackedSize + at, softmax * gate);
       });
-      gather<kSums>(columns, count, coefficients, gathered, group,
+      baseline = group.reduce(baseline, std::plus<>());
+      gather<kSums>(columns, count, packed, gathered, group,
                     [&](int64_t column, const V* sums, Ints, int lanes) {
                       store(slope_sums + column, sums[0]);
                       if constexpr (Transposed)
@@ -275,7 +300,8 @@ class Attention {
   T *out_, *peak_, *total_;
   const GraphuqMask* mask_;
   std::vector<int32_t> head_of_;
-  Scratch<V> coefficients_;
+  std::vector<HeadGroup> groups_;
+  Scratch<T> packed_;
   Scratch<T> slope_sums_;
 };
 

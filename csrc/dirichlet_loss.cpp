@@ -114,7 +114,8 @@ template <class T>
 void dirichlet_loss(int threads, const GraphuqLoss& in, T* losses, T* gradients) {
   const int64_t count = in.classes, size = in.nodes * count;
   const Scratch<typename Opinion<T>::Class> classes(threads, count);
-  const Scratch<Vec<T>> vectors(threads, 2 * count);
+  const Scratch<Vec<T>> vectors(threads, 2 * count + kLanes);
+  fresh(gradients, size);
   if (in.target_gradients) std::fill_n(gradients + size, 2 * size, 0);
 
   for_each_run(in.nodes, 16.0 * count, threads, [&](int64_t begin, int64_t end, int thread) {
@@ -126,7 +127,8 @@ void dirichlet_loss(int threads, const GraphuqLoss& in, T* losses, T* gradients)
       const auto gradient_to = [&](int target) {
         return in.target_gradients ? gradients + target * size + node * count : nullptr;
       };
-      opinion.from_log_evidence(rows_of(in.log_evidence), count, lanes);
+      load_columns(rows_of(in.log_evidence), count, lanes, count, to_evidence);
+      opinion.from_log_evidence(to_evidence);
       std::fill_n(to_evidence, count, Vec<T>{});
 
       LossTile<T> tile(opinion, lanes, to_evidence, to_evidence + count);

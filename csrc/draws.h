@@ -75,9 +75,10 @@ class Draws {
 // Bernoulli: an edge is kept, times `scale`, where its level reaches `threshold`.
 template <class T>
 struct HardGate {
-  int32_t threshold;
-  T scale;
+  int32_t threshold = 0;
+  T scale = 1;
 
+  HardGate() = default;
   explicit HardGate(const GraphuqMask& mask)
       : threshold(int32_t(std::floor(*mask.drop * kLevels + 0.5))),
         scale(mask.rescale && *mask.drop < 1 ? T(1 / (1 - *mask.drop)) : 1) {}

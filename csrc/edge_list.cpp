@@ -71,26 +71,30 @@ int graphuq_group_edges(GraphuqCall call, const int32_t* rows, const void* value
 int graphuq_edge_mask(GraphuqCall call, const int32_t* source, const int32_t* target, int64_t edges,
                       const GraphuqMask* mask, uint8_t* kept) {
   const int32_t threshold = HardGate<float>(*mask).threshold;
-  for_each_run(edges, 2.0 * mask->blocks, call.threads, [&](int64_t begin, int64_t end, int) {
-    for_each_draw(source, target, begin, end, *mask, [&](int64_t edge, int lanes, int64_t block, Ints level) {
-      Ints keep = level >= threshold;
-      if (mask->keep_loops) keep |= load(source + edge, lanes) == load(target + edge, lanes);
-      store_strided(kept + edge * mask->blocks + block, mask->blocks, convert<uint8_t>(keep & 1), lanes);
+  return launch(call, [&](auto) {
+    for_each_run(edges, 2.0 * mask->blocks, call.threads, [&](int64_t begin, int64_t end, int) {
+      for_each_draw(source, target, begin, end, *mask,
+                    [&](int64_t edge, int lanes, int64_t block, Ints level) {
+                      Ints keep = level >= threshold;
+                      if (mask->keep_loops) keep |= load(source + edge, lanes) == load(target + edge, lanes);
+                      store_strided(kept + edge * mask->blocks + block, mask->blocks,
+                                    convert<uint8_t>(keep & 1), lanes);
+                    });
     });
   });
-  return 0;
 }
 
 int graphuq_draw_sum(GraphuqCall call, const int32_t* source, const int32_t* target, int64_t edges,
                      const GraphuqMask* mask, double* sum) {
-  std::atomic<int64_t> total = 0;  // in integers, where order cannot matter
-  for_each_run(edges, mask->blocks, call.threads, [&](int64_t begin, int64_t end, int) {
-    Vec<int64_t> centred{};
-    for_each_draw(source, target, begin, end, *mask, [&](int64_t, int lanes, int64_t, Ints level) {
-      centred += convert<int64_t>((2 * level + 1 - kLevels) & (lane_index() < lanes));
+  return launch(call, [&](auto) {
+    std::atomic<int64_t> total = 0;  // in integers, where order cannot matter
+    for_each_run(edges, mask->blocks, call.threads, [&](int64_t begin, int64_t end, int) {
+      Vec<int64_t> centred{};
+      for_each_draw(source, target, begin, end, *mask, [&](int64_t, int lanes, int64_t, Ints level) {
+        centred += convert<int64_t>((2 * level + 1 - kLevels) & (lane_index() < lanes));
+      });
+      total += sum_lanes(centred);
     });
-    total += sum_lanes(centred);
+    *sum = double(total) / (2 * kLevels);
   });
-  *sum = double(total) / (2 * kLevels);
-  return 0;
 }

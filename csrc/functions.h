@@ -8,12 +8,17 @@
 
 namespace graphuq {
 
+// Horner's rule in x² on the odd and the even powers: one chain would leave the pipelines mostly empty.
+// The constant comes last, so that it is rounded once.
 template <class V, class T, size_t Terms>
 GRAPHUQ_INLINE V polynomial(const T (&highest_first)[Terms], V x) {
-  V value = splat(highest_first[0]);
+  const V square = x * x;
+  V chains[2] = {splat(highest_first[0]), splat(highest_first[1])};
 #pragma GCC unroll 32
-  for (size_t term = 1; term < Terms; ++term) value = multiply_add(value, x, splat(highest_first[term]));
-  return value;
+  for (size_t term = 2; term < Terms - 1; ++term)
+    chains[term % 2] = multiply_add(chains[term % 2], square, splat(highest_first[term]));
+  const V rest = multiply_add(chains[(Terms + 1) % 2], x, chains[Terms % 2]);
+  return multiply_add(rest, x, splat(highest_first[Terms - 1]));
 }
 
 template <class Function>

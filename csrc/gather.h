@@ -22,8 +22,8 @@ struct EdgeList {
 };
 
 // One tile of `Vectors` vectors, of which a `Ragged` last one holds `last_lanes` columns.
-template <int Vectors, bool Ragged, class T, int Sums, class Emit>
-__attribute__((noinline)) void gather_tile(const EdgeList<T, Sums> list, const T* x, int64_t stride,
+template <int Vectors, bool Ragged, class T, int Sums, class X, class Emit>
+__attribute__((noinline)) void gather_tile(const EdgeList<T, Sums> list, const X* x, int64_t stride,
                                            int64_t first, int last_lanes, const Emit emit) {
   // Narrow tiles take edges in pairs, or each multiply-add would wait for the one before.
   constexpr int kChains = Vectors * Sums <= 2 ? 2 : 1;
@@ -33,10 +33,10 @@ __attribute__((noinline)) void gather_tile(const EdgeList<T, Sums> list, const T
     Vec<T> sums[kChains][Vectors][Sums] = {};
     const auto add = [&](int chain) __attribute__((always_inline)) {
       if (list.prefetch) __builtin_prefetch(x + list.columns[edge + kPrefetchEdges] * stride);
-      const T* row = x + list.columns[edge] * stride;
+      const X* row = x + list.columns[edge] * stride;
 #pragma GCC unroll 16
       for (int vector = 0; vector < Vectors; ++vector) {
-        const T* from = row + vector * kLanes;
+        const X* from = row + vector * kLanes;
         const Vec<T> values = Ragged && vector == Vectors - 1 ? load(from, last_lanes) : load(from);
         for (int sum = 0; sum < Sums; ++sum) {
           Vec<T>& total = sums[chain][vector][sum];
@@ -60,8 +60,8 @@ __attribute__((noinline)) void gather_tile(const EdgeList<T, Sums> list, const T
 }
 
 // Calls emit(segment, column, sums[Sums], lanes) for each segment and vector of the columns [begin, end).
-template <class T, int Sums, class Emit>
-void gather(const EdgeList<T, Sums>& list, const T* x, int64_t stride, int64_t begin, int64_t end,
+template <class T, int Sums, class X, class Emit>
+void gather(const EdgeList<T, Sums>& list, const X* x, int64_t stride, int64_t begin, int64_t end,
             const Emit& emit) {
   for_each_tile<T, std::min(8, kRegisters / 2 / Sums)>(
       begin, end, [&](auto vectors, int64_t first, int last_lanes) {

@@ -66,12 +66,16 @@ GRAPHUQ_API int graphuq_draw_sum(GraphuqCall, const int32_t* source, const int32
                                  const GraphuqMask*, double* sum);
 GRAPHUQ_API int graphuq_dropout(GraphuqCall, const GraphuqArray* x, const GraphuqMask*,
                                 const GraphuqArray* active, void* out);
-GRAPHUQ_API int graphuq_dropout_linear(GraphuqCall, const GraphuqArray* x, const GraphuqMask*,
-                                       const GraphuqArray* active, const void* weight, int64_t outputs,
-                                       void* out);
+// `standard` is null, or each feature's centre and then each one's scale.
+GRAPHUQ_API int graphuq_dropout_linear(GraphuqCall, const GraphuqArray* x, const GraphuqMask*, int32_t relu,
+                                       const void* standard, const void* weight, int64_t outputs, void* out);
+GRAPHUQ_API int graphuq_dropout_linear_gradient(GraphuqCall, const GraphuqArray* x, const GraphuqMask*,
+                                                int32_t relu, const void* standard, const void* grad,
+                                                int64_t outputs, void* out);
 
-GRAPHUQ_API int graphuq_aggregate(GraphuqCall, const GraphuqCsr*, const GraphuqArray* x, const GraphuqMask*,
-                                  void* out);
+// x may be stored as bfloat16, which halves the traffic. The result is still float32.
+GRAPHUQ_API int graphuq_aggregate(GraphuqCall, const GraphuqCsr*, const GraphuqArray* x, int32_t bfloat16,
+                                  const GraphuqMask*, void* out);
 GRAPHUQ_API int graphuq_relaxed_backward(GraphuqCall, const GraphuqCsr*, const GraphuqArray* grad,
                                          const GraphuqArray* x, const GraphuqMask*, void* grad_x,
                                          double* grad_logit);

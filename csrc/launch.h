@@ -5,8 +5,10 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <atomic>
 #include <memory>
 #include <new>
+#include <vector>
 
 #include "graphuq.h"
 #include "simd.h"
@@ -71,16 +73,24 @@ class Scratch {
   char* first_;
 };
 
-// Calls body(task, thread) for each task. Threads take tasks as they come free, so no result may
-// depend on which thread ran what.
+// Calls body(task, thread) for each task. A thread starts on its own share of them, whose rows the kernel
+// before has left in its cache, and then helps the others. No result may depend on which thread ran what.
 template <class Body>
 void for_each_task(int64_t tasks, int threads, Body&& body) {
   if (threads == 1 || tasks <= 1) {
     for (int64_t task = 0; task < tasks; ++task) body(task, 0);
     return;
   }
-#pragma omp parallel for schedule(dynamic) num_threads(threads)
-  for (int64_t task = 0; task < tasks; ++task) body(task, omp_get_thread_num());
+  struct alignas(128) Share {
+    std::atomic<int64_t> taken = 0;
+  };
+  std::vector<Share> shares(threads);
+#pragma omp parallel num_threads(threads)
+  for (int thread = omp_get_thread_num(), step = 0; step < threads; ++step) {
+    const int owner = (thread + step) % threads;
+    const int64_t first = tasks * owner / threads, end = tasks * (owner + 1) / threads;
+    for (int64_t task; (task = first + shares[owner].taken++) < end;) body(task, thread);
+  }
 }
 
 // How many tasks to make of work that takes about `cycles`: each pays for waking a thread, and each

@@ -46,10 +46,9 @@ struct Opinion {
   // 1 − p, without cancellation.
   GRAPHUQ_INLINE V complement(int64_t k) const { return top == T(k) ? rest : 1 - classes[k].prob; }
 
-  // Class k of lane i is scores[i · stride + k].
-  GRAPHUQ_INLINE void from_log_evidence(const T* scores, int64_t stride, int lanes) {
+  GRAPHUQ_INLINE void from_log_evidence(const V* scores) {
     for (Class& one : *this) {
-      const V z = load_strided(scores++, stride, lanes);
+      const V z = *scores++;
       const Logistic<V> logistic(z);
       one.log_alpha = max(V{}, z) + log1p_small(logistic.decay);
       one.y = logistic.complement;
@@ -60,8 +59,8 @@ struct Opinion {
   }
 
   // Sets the probabilities alone.
-  GRAPHUQ_INLINE void from_logits(const T* scores, int64_t stride, int lanes) {
-    for (Class& one : *this) one.log_alpha = load_strided(scores++, stride, lanes);
+  GRAPHUQ_INLINE void from_logits(const V* scores) {
+    for (Class& one : *this) one.log_alpha = *scores++;
     normalise();
   }
 

@@ -140,6 +140,20 @@ GRAPHUQ_INLINE Vec<T> load(const T* from, int count) {
   return lanes;
 }
 
+// The upper half of a float32. It is only ever stored: loads widen it.
+struct Bfloat16 {
+  uint16_t bits;
+};
+
+GRAPHUQ_INLINE Vec<float> load(const Bfloat16* from, int count = kLanes) {
+#if defined(__AVX512F__)
+  const __m256i halves = _mm256_maskz_loadu_epi16(__mmask16((1u << count) - 1), from);
+  return Vec<float>(Words(_mm512_cvtepu16_epi32(halves)) << 16);
+#else
+  return Vec<float>(convert<uint32_t>(load(&from->bits, count)) << 16);
+#endif
+}
+
 template <class T>
 GRAPHUQ_INLINE void store(T* to, Vec<T> lanes, int count) {
 #if defined(__AVX512F__)
@@ -201,6 +215,22 @@ GRAPHUQ_INLINE void transpose(V (&square)[kLanes]) {
       mixed[i] = interleave(square[i / 2], square[(i + kLanes) / 2], i % 2 * kLanes / 2);
 #pragma GCC unroll 16
     for (int i = 0; i < kLanes; ++i) square[i] = mixed[i];
+  }
+}
+
+// Column k of the `rows` ≤ kLanes rows at `from` becomes vector k, which ends in zeros. It may write up to
+// kLanes − 1 vectors past the last.
+template <class T>
+inline void load_columns(const T* from, int64_t stride, int rows, int64_t columns, Vec<T>* to) {
+  for (int64_t first = 0; first < columns; first += kLanes) {
+    const int lanes = lanes_for(columns - first);
+    Vec<T> square[kLanes];
+#pragma GCC unroll 16
+    for (int row = 0; row < kLanes; ++row)
+      square[row] = load(from + row * stride + first, row < rows ? lanes : 0);
+    transpose(square);
+#pragma GCC unroll 16
+    for (int column = 0; column < kLanes; ++column) to[first + column] = square[column];
   }
 }
 

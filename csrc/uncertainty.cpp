@@ -13,13 +13,13 @@ enum Measure { kAleatoric, kVacuity, kDissonance, kDifferentialEntropy, kMeasure
 template <class T>
 GRAPHUQ_INLINE Vec<T> entropy(const Opinion<T>& opinion) {
   Vec<T> sum{};
-  for (const auto& one : opinion) sum -= one.prob * one.log_prob;
-  return sum;
+  for (const auto& one : opinion) sum = multiply_add(one.prob, one.log_prob, sum);
+  return -sum;
 }
 
 template <class T>
 struct Conflict {
-  Vec<T> belief, balanced, others;
+  Vec<T> belief, lifted, balanced, others;
 };
 
 // Σₖ bₖ · Σⱼ bⱼ balance(bⱼ, bₖ) / Σⱼ bⱼ over j ≠ k, where balance = 2 min / sum. Each pair divides once.
@@ -27,21 +27,21 @@ template <class T>
 GRAPHUQ_INLINE Vec<T> dissonance(const Opinion<T>& opinion, Conflict<T>* conflicts) {
   const Vec<T> tiny = splat(std::numeric_limits<T>::min());  // makes 0 / 0 zero
   const Vec<T> lift = 1 / tiny;  // on the balance, whose product with a small belief would underflow
+  Vec<T> before{}, after{}, sum{};
   for (int64_t k = 0; k < opinion.count; ++k) {
-    Conflict<T> own{opinion.classes[k].belief(), {}, {}};
+    const Vec<T> belief = opinion.classes[k].belief(), lifted = belief * lift, floored = max(tiny, belief);
+    Vec<T> balanced{};
     for (Conflict<T>* other = conflicts; other < conflicts + k; ++other) {
-      const Vec<T> half_balance =
-          lift * min(own.belief, other->belief) / max(tiny, own.belief + other->belief);
-      own.balanced += other->belief * half_balance;
-      own.others += other->belief;
-      other->balanced += own.belief * half_balance;
-      other->others += own.belief;
+      const Vec<T> half_balance = min(lifted, other->lifted) / (floored + other->belief);
+      balanced = multiply_add(other->belief, half_balance, balanced);
+      other->balanced = multiply_add(belief, half_balance, other->balanced);
     }
-    conflicts[k] = own;
+    conflicts[k] = {belief, lifted, balanced, before};
+    before += belief;
   }
-  Vec<T> sum{};
-  for (int64_t k = 0; k < opinion.count; ++k) {
-    sum += conflicts[k].belief * (conflicts[k].balanced / max(tiny, conflicts[k].others));
+  for (int64_t k = opinion.count - 1; k >= 0; after += conflicts[k--].belief) {
+    const Conflict<T>& one = conflicts[k];
+    sum = multiply_add(one.belief, one.balanced / max(tiny, one.others + after), sum);
   }
   return 2 * tiny * sum;
 }
@@ -50,9 +50,9 @@ GRAPHUQ_INLINE Vec<T> dissonance(const Opinion<T>& opinion, Conflict<T>* conflic
 template <class T>
 GRAPHUQ_INLINE Vec<T> differential_entropy(const Opinion<T>& opinion) {
   constexpr T kHalfLog2Pi = T(0.91893853320467274178);
-  const auto remainder = [](Vec<T> y) { return y * stirling(y) + (1 - y) * digamma_gap(y); };
+  const auto remainder = [](Vec<T> y) { return polynomial(Series<T>::entropy_remainder, 2 * y - 1); };
   Vec<T> sum = -T(0.5) * opinion.log_strength - remainder(opinion.y);
-  for (const auto& one : opinion) sum += T(0.5) * one.log_alpha + remainder(one.y);
+  for (const auto& one : opinion) sum += multiply_add(splat(T(0.5)), one.log_alpha, remainder(one.y));
   const Vec<T> digamma = opinion.log_strength - opinion.y * digamma_gap(opinion.y);
   return sum + T(opinion.count - 1) * (kHalfLog2Pi - digamma);
 }
@@ -63,31 +63,38 @@ void accumulate(int threads, const Array<T> scores, bool softmax, double* all_su
   const Scratch<typename Opinion<T>::Class> classes(threads, count);
   const Scratch<Conflict<T>> conflicts(threads, count);
   const Scratch<Vec<double>> tile_sums(threads, columns);
+  // A node's adjacent samples are transposed into the lanes together.
+  const int64_t together = scores.sample_stride == count ? std::min<int64_t>(scores.samples, kLanes) : 1;
+  const Scratch<Vec<T>> tile_scores(threads, together * count + kLanes);
 
-  for_each_run(scores.rows, 8.0 * scores.samples * count, threads,
-               [&](int64_t begin, int64_t end, int thread) {
-                 Opinion<T> opinion{classes[thread], count};
-                 Vec<double>*sums = tile_sums[thread], *measures = sums + count;
-                 for (int64_t node = begin; node < end; node += kLanes) {
-                   const int lanes = lanes_for(end - node);
-                   for (int64_t k = 0; k < columns; ++k)
-                     sums[k] = load_strided(all_sums + node * columns + k, columns, lanes);
-                   for (int64_t sample = 0; sample < scores.samples; ++sample) {
-                     if (softmax) {
-                       opinion.from_logits(scores.at(node, sample), scores.row_stride, lanes);
-                     } else {
-                       opinion.from_log_evidence(scores.at(node, sample), scores.row_stride, lanes);
-                       measures[kVacuity] += convert<double>(T(count) * opinion.y);
-                       measures[kDissonance] += convert<double>(dissonance(opinion, conflicts[thread]));
-                       measures[kDifferentialEntropy] += convert<double>(differential_entropy(opinion));
-                     }
-                     measures[kAleatoric] += convert<double>(entropy(opinion));
-                     for (int64_t k = 0; k < count; ++k) sums[k] += convert<double>(opinion.classes[k].prob);
-                   }
-                   for (int64_t k = 0; k < columns; ++k)
-                     store_strided(all_sums + node * columns + k, columns, sums[k], lanes);
-                 }
-               });
+  const auto add_run = [&](int64_t begin, int64_t end, int thread) {
+    Opinion<T> opinion{classes[thread], count};
+    Vec<double>*sums = tile_sums[thread], *measures = sums + count;
+    for (int64_t node = begin; node < end; node += kLanes) {
+      const int lanes = lanes_for(end - node);
+      std::fill_n(sums, columns, Vec<double>{});
+      for (int64_t first = 0; first < scores.samples; first += together) {
+        const int64_t size = std::min(together, scores.samples - first) * count;
+        load_columns(scores.at(node, first), scores.row_stride, lanes, size, tile_scores[thread]);
+        for (const Vec<T>*z = tile_scores[thread], *last = z + size; z < last; z += count) {
+          if (softmax) {
+            opinion.from_logits(z);
+          } else {
+            opinion.from_log_evidence(z);
+            measures[kVacuity] += convert<double>(T(count) * opinion.y);
+            measures[kDissonance] += convert<double>(dissonance(opinion, conflicts[thread]));
+            measures[kDifferentialEntropy] += convert<double>(differential_entropy(opinion));
+          }
+          measures[kAleatoric] += convert<double>(entropy(opinion));
+          for (int64_t k = 0; k < count; ++k) sums[k] += convert<double>(opinion.classes[k].prob);
+        }
+      }
+      for (int lane = 0; lane < lanes; ++lane) {
+        for (int64_t k = 0; k < columns; ++k) all_sums[(node + lane) * columns + k] += sums[k][lane];
+      }
+    }
+  };
+  for_each_run(scores.rows, 8.0 * scores.samples * count, threads, add_run);
 }
 
 }  // namespace

@@ -5,7 +5,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from . import calibration, diagnostics, nn, ops, scores
-from .data import Dataset, load, read_graph
+from .data import Dataset, load, read_graph, synthetic_graph
 from .gkde import gkde_prior
 from .graph import Graph
 from .models.model import Model, load_model
@@ -33,6 +33,7 @@ __all__ = [
     "plots",
     "read_graph",
     "scores",
+    "synthetic_graph",
 ]
 
 

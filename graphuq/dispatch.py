@@ -11,6 +11,7 @@ from torch.autograd import forward_ad
 BACK_ENDS = {"cpu": "graphuq_kernels.cpu", "cuda": "graphuq_kernels.gpu"}
 
 _LIBRARY = torch.library.Library("graphuq", "DEF")
+_FUNCTIONS: dict[Any, Callable[..., Any]] = {}
 
 
 @functools.cache
@@ -24,7 +25,29 @@ def kernels_for(tensor: torch.Tensor) -> Any:
     """The back end of the tensor's device. There is no fallback: one that cannot load raises."""
     if forward_ad._current_level >= 0:  # torch would give an operator's result a tangent of zeros
         raise NotImplementedError("graphuq has no forward-mode derivatives: use backward() or autograd.grad")
-    return _back_end(tensor.device.type)
+    return _back_end("cpu" if tensor.is_cpu else tensor.device.type)
+
+
+def _dispatch_keys(tensor: torch.Tensor) -> int:
+    return torch._C._dispatch_keys(tensor).raw_repr()
+
+
+def _plain_keys(inference: bool) -> int:
+    with torch.inference_mode(inference):
+        return _dispatch_keys(torch.empty(0, device="cpu"))
+
+
+_PLAIN = {_plain_keys(False), _plain_keys(True)}
+
+
+def _needs_no_dispatch(arguments: tuple[Any, ...]) -> bool:
+    """Ordinary CPU tensors, with nothing listening: no subclass, lazy zeros, batching, mode or tracer."""
+    if torch._C._len_torch_dispatch_stack() or torch._C._is_tracing():
+        return False
+    for argument in arguments:
+        if isinstance(argument, torch.Tensor) and _dispatch_keys(argument) not in _PLAIN:
+            return False
+    return True
 
 
 def operator(schema: str, fake: Callable[..., Any]) -> Callable[[Callable[..., Any]], Any]:
@@ -37,7 +60,9 @@ def operator(schema: str, fake: Callable[..., Any]) -> Callable[[Callable[..., A
         name = _LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
         _LIBRARY.impl(name, function, "CompositeExplicitAutograd")
         torch.library.register_fake(f"graphuq::{name}", fake, lib=_LIBRARY)
-        return getattr(torch.ops.graphuq, name).default
+        op = getattr(torch.ops.graphuq, name).default
+        _FUNCTIONS[op] = function
+        return op
 
     return register
 
@@ -45,14 +70,15 @@ def operator(schema: str, fake: Callable[..., Any]) -> Callable[[Callable[..., A
 def differentiable(op: Any, setup: Callable[..., None], backward: Callable[..., Any]) -> Callable[..., Any]:
     """Gives an operator its gradient, and returns the function to call it through.
 
-    torch's own wrapper around the rule takes longer than a small graph's kernels, so eager code goes
-    through a plain `autograd.Function` with the same rule, and only tracers see the registered one.
+    torch's dispatcher and its wrapper around the rule each take longer than a small graph's kernels. So eager
+    code calls the function itself, in a plain `autograd.Function` with the same rule.
     """
     torch.library.register_autograd(op, backward, setup_context=setup, lib=_LIBRARY)
+    implementation = _FUNCTIONS[op]
 
     def below_autograd(*arguments: Any) -> Any:
         with torch._C._AutoDispatchBelowAutograd():
-            return op(*arguments)
+            return (implementation if _needs_no_dispatch(arguments) else op)(*arguments)
 
     def forward(ctx: Any, *arguments: Any) -> Any:
         output = below_autograd(*arguments)

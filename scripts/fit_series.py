@@ -14,6 +14,10 @@ REMAINDERS = {
     "digamma_gap": lambda a: a * (mp.log(a) - mp.digamma(a)),
     "trigamma_gap": lambda a: a * (a * mp.polygamma(1, a) - 1),
 }
+# The C++ kernel is short of arithmetic, not of tables, so it gets the entropy's two remainders as one.
+CPU_ONLY = {
+    "entropy_remainder": lambda a: REMAINDERS["stirling"](a) / a + (1 - 1 / a) * REMAINDERS["digamma_gap"](a)
+}
 NOTICE = "Written by scripts/fit_series.py. Polynomials in t = 2/α − 1, highest power first."
 
 
@@ -39,9 +43,10 @@ def main():
     for ctype, tolerance in TOLERANCE.items():
         digits, bits = (8, 32) if ctype == "float" else (16, 64)
         header.append(f"\ntemplate <>\nstruct Series<{ctype}> {{")
-        for name, remainder in REMAINDERS.items():
+        for name, remainder in (REMAINDERS | CPU_ONLY).items():
             coefficients = fit(remainder, tolerance)
-            python.append(f"{name.upper()}_{bits} = (\n{rows(coefficients, digits, ' ' * 4)}\n)")
+            if name in REMAINDERS:
+                python.append(f"{name.upper()}_{bits} = (\n{rows(coefficients, digits, ' ' * 4)}\n)")
             header.append(
                 f"  static constexpr {ctype} {name}[] = {{\n{rows(coefficients, digits, ' ' * 6)}\n  }};"
             )

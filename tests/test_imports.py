@@ -17,10 +17,10 @@ import graphuq_kernels
 
 PUBLIC = {
     "graphuq": "Dataset Graph Model Prediction calibration diagnostics fit gkde_prior load load_model nn ops "
-    "plots read_graph scores",
+    "plots read_graph scores synthetic_graph",
     "graphuq.calibration": "brier conformal_scores conformal_sets conformal_threshold ece "
     "fit_temperature nll",
-    "graphuq.data": "Dataset as_dataset describe digits leave_out load read_graph",
+    "graphuq.data": "Dataset as_dataset describe digits leave_out load read_graph synthetic_graph",
     "graphuq.plots": "accuracy_kept error_curves ood_curves pavpu_curves reliability tsne_maps",
     "graphuq.scores": "energy gebm smooth",
     "graphuq.diagnostics": "pavpu total_variation",
@@ -29,7 +29,7 @@ PUBLIC = {
     "dirichlet_uncertainty edge_mask teacher_kl",
 }
 # Each may import only those before it, directly or through any other module.
-LAYERS = ["dispatch", "adjacency", "graph", "ops", "nn", "models", "training", "cli"]
+LAYERS = ["dispatch", "pattern", "adjacency", "graph", "ops", "nn", "models", "training", "cli"]
 
 
 def python(*arguments, cwd):

@@ -43,7 +43,8 @@ class Backbone(Network):
     def measure(self, x: Features, graph: Graph, key: Key, samples: int) -> Uncertainty:
         recipe, floats_each = self.recipe, None
         if recipe.monte_carlo and recipe.sample_dropout and recipe.dropout > 0 and recipe.backbone == "gcn":
-            floats_each = graph.num_nodes * max(self.widths if isinstance(x, Tensor) else self.widths[1:])
+            copies_x = isinstance(x, Tensor) and x.is_cuda  # on the CPU, dropout is fused into the product
+            floats_each = graph.num_nodes * max(self.widths if copies_x else self.widths[1:])
         with predicting(self, sample=recipe.monte_carlo):
             self.training &= recipe.sample_dropout  # the layers keep their own mode
             measures = sample_in_chunks(

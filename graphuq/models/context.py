@@ -10,10 +10,11 @@ from torch import Tensor
 from ..adjacency import Adjacency
 from ..graph import Graph
 from ..ops.aggregation import masked_product
-from ..ops.features import Features, SparseFeatures, dropout, linear
+from ..ops.features import Features, SparseFeatures, densified, dropout, linear
 from ..ops.masks import Key
 from ..pattern import Pattern
 
+_EDGES_AT_ONCE = 1 << 22
 _WORD_DROP = 0.6
 _HOPS, _ONWARD = 8, 0.9  # of personalised PageRank, at full trust
 
@@ -23,12 +24,13 @@ def neighbour_trust(graph: Graph, labels: Tensor) -> tuple[float, int]:
 
     Also the number of edges that this rests on.
     """
-    pattern = graph.adjacency.pattern
-    one, other = (
-        labels.index_select(0, pattern.without_loops(end)) for end in (pattern.source, pattern.target)
-    )
-    labelled = (one >= 0) & (other >= 0)
-    one, other = one[labelled], other[labelled]
+    pattern, pairs = graph.adjacency.pattern, []
+    for source, target in zip(
+        *(end.split(_EDGES_AT_ONCE) for end in (pattern.source, pattern.target)), strict=True
+    ):
+        ends = torch.stack([labels.index_select(0, source), labels.index_select(0, target)])
+        pairs.append(ends[:, (ends >= 0).all(0) & (source != target)])
+    one, other = torch.cat(pairs, dim=1)
     by_chance = one.bincount().square().sum() / max(len(one), 1)
     # Ten imagined edges at full trust decide where hardly any join two labelled nodes.
     homophily = ((one == other).sum() - by_chance + 5) / (len(one) - by_chance + 10)
@@ -42,9 +44,8 @@ def log_degrees(graph: Graph) -> Tensor:
 
 
 def transposed(x: Features) -> Features:
-    if isinstance(x, Tensor):
-        return x.t()
-    assert isinstance(x, SparseFeatures)
+    if not isinstance(x, SparseFeatures):
+        return densified(x, torch.float32).t()
     entries = x.entries
     pattern = Pattern(entries.pattern.target, entries.pattern.source, *x.shape, num_loops=0)
     return SparseFeatures(Adjacency(pattern, entries.weight(entries.dtype)))
@@ -65,7 +66,7 @@ class Context:
 
     def project(self, weight: Tensor, key: Key | None = None) -> Tensor:
         """The centred features times weightᵀ. A key drops words, but never the columns of a table."""
-        x = self.x if key is None or isinstance(self.x, Tensor) else dropout(self.x, _WORD_DROP, key)
+        x = dropout(self.x, _WORD_DROP, key) if key and isinstance(self.x, SparseFeatures) else self.x
         weight = weight if self.gain == 1 else weight * self.gain
         return linear(x, weight) - weight @ self.mean
 

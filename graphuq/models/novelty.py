@@ -11,6 +11,8 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from ..ops.features import linear
+from ..ops.features import DenseFeatures, densified
+from ..rows import by_rows
 from .context import Context, transposed
 
 _COMPONENTS, _ITERATIONS = 48, 3
@@ -73,4 +75,6 @@ class Novelty(torch.nn.Module):
 
 def _extent(context: Context) -> Tensor:
     x = context.x
+    if isinstance(x, DenseFeatures):
+        return by_rows(lambda rows: densified(x._replace(x=rows), rows.dtype).abs().amax(1), x.x)
     return x.abs().amax(1) if isinstance(x, Tensor) else context.mean.new_zeros(x.shape[0])

@@ -5,8 +5,10 @@ import math
 import torch
 from torch import Tensor
 
+from graphuq_kernels.spec import STANDARD_CLIP
+
 from ..adjacency import Adjacency
-from ..ops.features import Features, SparseFeatures, as_features
+from ..ops.features import DenseFeatures, Features, SparseFeatures, as_features, densified
 from ..pattern import Pattern
 
 DESCRIPTIONS = {
@@ -15,8 +17,9 @@ DESCRIPTIONS = {
     "standard": "each column standardised to mean 0 and variance 1, outliers aside, and clipped at ±5",
     "tf-idf": "sparse columns weighted by their rarity (TF-IDF) to length 1 per node, others standardised",
 }
-_CLIP = 5.0
+_LARGE_BYTES = 64 << 20  # of features that are scaled as they are read, since a copy would show
 _OUTLYING_SHARE = 0.01  # at each end of a column
+_ENTRIES_AT_ONCE = 1 << 25  # in float64
 _MOST_ROWS = 100_000  # that a column's statistics are taken from
 
 
@@ -58,13 +61,15 @@ class Standardiser(torch.nn.Module):
 def _centre_and_scale(x: Tensor, robust: bool) -> tuple[Tensor, Tensor]:
     """If `robust`, one 9999 for "unknown" does not flatten the rest of its column."""
     centres, spreads = [], []
-    for columns in x.split(32, dim=1):  # float64, a slice at a time
+    for columns in x.split(max(1, min(32, _ENTRIES_AT_ONCE // max(len(x), 1))), dim=1):
         spread, centre = torch.std_mean(columns.double(), 0, correction=0)
         if robust and len(x) > 2:
-            ordered = columns[:: math.ceil(len(x) / _MOST_ROWS)].double().sort(0).values
-            tail = math.ceil(_OUTLYING_SHARE * len(ordered))
+            sample = columns[:: math.ceil(len(x) / _MOST_ROWS)].t().contiguous()
+            tail = math.ceil(_OUTLYING_SHARE * sample.shape[1])
+            lowest = sample.topk(tail + 1, largest=False, sorted=False).values.amax(1, keepdim=True)
+            highest = sample.topk(tail + 1, sorted=False).values.amin(1, keepdim=True)
             inner_spread, inner_centre = torch.std_mean(
-                ordered.clamp(ordered[tail], ordered[-1 - tail]), 0, correction=0
+                sample.clamp(lowest, highest).double(), 1, correction=0
             )
             varies = inner_spread > 0  # a rare flag is all outliers
             spread, centre = inner_spread.where(varies, spread), inner_centre.where(varies, centre)
@@ -110,7 +115,9 @@ class Scaler(torch.nn.Module):
     def forward(self, x: Tensor) -> Features:
         x = x.detach()
         if self.kind == "standard":
-            return _standardised(x.to_dense(), self.centre, self.scale).clamp_(-_CLIP, _CLIP)
+            pending = DenseFeatures(x.to_dense(), standard=torch.stack([self.centre, self.scale]))
+            is_large = x.is_cpu and x.dtype == torch.float32 and pending.x.nbytes > _LARGE_BYTES
+            return pending if is_large else densified(pending, x.dtype)
         if self.kind == "tf-idf":
             return self._tf_idf(x if x.is_sparse_csr else x.to_sparse_csr())
         if self.kind == "raw":
@@ -131,7 +138,7 @@ class Scaler(torch.nn.Module):
         extra = _standardised(
             self._measurements(pattern, x.values()), self.centre[columns], self.scale[columns]
         )
-        extra = extra.clamp_(-_CLIP, _CLIP) / math.sqrt(len(columns))
+        extra = extra.clamp_(-STANDARD_CLIP, STANDARD_CLIP) / math.sqrt(len(columns))
         words, nodes = weights != 0, torch.arange(len(extra), dtype=torch.int32, device=x.device)
         source = torch.cat([pattern.source[words], columns.repeat(len(nodes))])
         target = torch.cat([pattern.target[words], nodes.repeat_interleave(len(columns))])

@@ -51,4 +51,4 @@ class GCNConv(GraphLayer):
             adjacency = adjacency.looped()
         dropping = self.training and self.drop > 0
         mask = as_key(seed, x.device).mask(self.drop, rescale=True) if dropping else None
-        return self._biased(masked_product(adjacency, linear(x, self.lin.weight), mask))
+        return self._biased(masked_product(adjacency, linear(x, self.lin.weight), mask), is_saved=False)

@@ -57,9 +57,10 @@ class GraphLayer(torch.nn.Module):
             return x, edges
         return x, graph_for(edges, x.shape[0], x.device, edge_weight).adjacency
 
-    def _biased(self, out: Tensor) -> Tensor:
+    def _biased(self, out: Tensor, is_saved: bool = True) -> Tensor:
+        """`out` is the layer's own. Unless backward will read it, the bias is added in place."""
         if self.bias is None:
             return out
-        if not torch.is_grad_enabled() and out.dtype == self.bias.dtype:  # `out` is the layer's own
+        if not (is_saved and torch.is_grad_enabled()) and out.dtype == self.bias.dtype:
             return out.add_(self.bias)
         return out + self.bias

@@ -7,7 +7,7 @@ product over it. Both kinds draw entry (node, feature) alike, and so give the sa
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -16,12 +16,14 @@ from graphuq_kernels.spec import Mask
 
 from ..adjacency import Adjacency
 from ..checks import check_compressed, check_floats, check_values
-from ..dispatch import differentiable, kernels_for, operator
 from ..graph import MAX_NODES
 from ..pattern import Pattern
 from .aggregation import masked_product
-from .masks import MASK_SCHEMA, Key, flatten, unflatten
-from .samples import drop_sample_axis, with_sample_axis
+from .dense import dense_dropout, dense_product
+from .masks import Key
+
+_HAS_WIDE_VECTORS = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+_MANY_ROWS, _NARROW = 1024, 256
 
 
 class SparseFeatures(NamedTuple):
@@ -40,12 +42,13 @@ class SparseFeatures(NamedTuple):
         return self.entries.device
 
 
-class DenseSamples(NamedTuple):
-    """Samples of a dense matrix under dropout, which also waits for its product. For prediction only."""
+class DenseFeatures(NamedTuple):
+    """A dense matrix with the steps that wait for its product, so that it is never copied."""
 
-    x: Tensor  # [N, samples, F]
-    mask: Mask
-    relu: bool
+    x: Tensor  # [N, F] or [N, samples, F]
+    mask: Mask | None = None
+    relu: bool = False
+    standard: Tensor | None = None  # each column's centre and scale, [2, F]
 
     @property
     def shape(self) -> torch.Size:
@@ -56,12 +59,12 @@ class DenseSamples(NamedTuple):
         return self.x.device
 
 
-Features = Tensor | SparseFeatures | DenseSamples
+Features = Tensor | SparseFeatures | DenseFeatures
 
 
 def as_features(x: Features, sampled: bool = False) -> Features:
     """Checks a matrix from a caller, and regroups a sparse one. If `sampled`, it has a sample axis."""
-    if isinstance(x, (SparseFeatures, DenseSamples)):
+    if isinstance(x, (SparseFeatures, DenseFeatures)):
         return x
     if not isinstance(x, Tensor) or x.layout == torch.strided:
         check_floats("x", x, *(("nodes", "samples", "features") if sampled else ("nodes", "features")))
@@ -86,27 +89,47 @@ def as_features(x: Features, sampled: bool = False) -> Features:
 
 
 def dropout(x: Features, drop: float, key: Key, relu: bool = False) -> Features:
-    """Rescaled dropout, after a ReLU if asked. A key with samples gives [N, samples, F]."""
+    """Rescaled dropout, after a ReLU if asked. A key with samples gives [N, samples, F].
+
+    The result waits for `linear` or `densified` to draw it.
+    """
+    mask = key.mask(drop, rescale=True)
     if isinstance(x, SparseFeatures):
-        return SparseFeatures(x.entries, key.mask(drop, rescale=True), key.samples)
-    assert isinstance(x, Tensor)
-    if key.samples is not None:
-        x = with_sample_axis(x).expand(-1, key.samples, -1)
-        if not torch.is_grad_enabled():
-            return DenseSamples(x, key.mask(drop, rescale=True), relu)
-    return _dropout(x, None, relu, *flatten(key.mask(drop, rescale=True)))
+        return SparseFeatures(x.entries, mask, key.samples)
+    values, standard = (x, None) if isinstance(x, Tensor) else (x.x, x.standard)
+    if key.samples is not None and values.dim() == 2:
+        values = values.unsqueeze(1).expand(-1, key.samples, -1)
+    return DenseFeatures(values, mask, relu, standard)
 
 
 def linear(x: Features, weight: Tensor) -> Tensor:
     """x · weightᵀ."""
     if isinstance(x, Tensor):
-        return torch.nn.functional.linear(x, weight)
+        return (
+            dense_product(x, weight)
+            if _suits_our_product(x, weight)
+            else torch.nn.functional.linear(x, weight)
+        )
+    if isinstance(x, DenseFeatures):
+        return dense_product(x.x, weight if weight.dtype == x.x.dtype else weight.to(x.x.dtype), *x[1:])
     rows = weight.t().contiguous()
-    if isinstance(x, DenseSamples):
-        return _dropout_linear(x.x, rows.to(x.x.dtype), x.relu, *flatten(x.mask))
     if x.samples is not None:
         rows = rows.unsqueeze(1).expand(-1, x.samples, -1)
     return masked_product(x.entries, rows, x.mask)
+
+
+def _suits_our_product(x: Tensor, weight: Tensor) -> bool:
+    """Many rows times a narrow weight, where it beats BLAS even with nothing to fuse."""
+    return (
+        _HAS_WIDE_VECTORS
+        and x.is_cpu
+        and weight.is_cpu
+        and x.dtype == weight.dtype == torch.float32
+        and x.shape[0] >= _MANY_ROWS
+        and weight.shape[0] <= _NARROW
+        and x.stride(-1) == 1
+        and not torch.is_autocast_enabled("cpu")
+    )
 
 
 def linear_by_block(x: Features, weight: Tensor, blocks: int) -> Iterator[Tensor]:
@@ -114,7 +137,7 @@ def linear_by_block(x: Features, weight: Tensor, blocks: int) -> Iterator[Tensor
     if blocks == 1:
         yield linear(x, weight)
         return
-    begin = 0
+    begin, x = 0, densified(x, weight.dtype) if isinstance(x, DenseFeatures) else x
     for part in weight.tensor_split(blocks, dim=1):
         end = begin + part.shape[1]
         if isinstance(x, Tensor):
@@ -127,42 +150,9 @@ def linear_by_block(x: Features, weight: Tensor, blocks: int) -> Iterator[Tensor
 def densified(x: Features, dtype: torch.dtype) -> Tensor:
     if isinstance(x, Tensor):
         return x
-    if isinstance(x, DenseSamples):
-        return _dropout(x.x, None, x.relu, *flatten(x.mask))
+    if isinstance(x, DenseFeatures):
+        return dense_dropout(*x)
     pattern, values = x.entries.pattern, x.entries.weight(dtype)
     assert values is not None
     dense = values.new_zeros(x.shape).index_put((pattern.target, pattern.source), values, accumulate=True)
-    return dense if x.mask is None else _dropout(dense, None, False, *flatten(x.mask))
-
-
-@operator(
-    f"dropout(Tensor x, Tensor? active, bool relu, {MASK_SCHEMA}) -> Tensor",
-    fake=lambda x, *_: x.new_empty(x.shape),
-)
-def _dropout_operator(x: Tensor, active: Tensor | None, relu: bool, *mask: Any) -> Tensor:
-    active = x if relu else active
-    out = kernels_for(x).dropout(
-        with_sample_axis(x), unflatten(*mask), None if active is None else with_sample_axis(active)
-    )
-    return drop_sample_axis(out, x)
-
-
-@operator(
-    f"dropout_linear(Tensor x, Tensor weight, bool relu, {MASK_SCHEMA}) -> Tensor",
-    fake=lambda x, weight, *_: x.new_empty((*x.shape[:2], weight.shape[1])),
-)
-def _dropout_linear(x: Tensor, weight: Tensor, relu: bool, *mask: Any) -> Tensor:
-    return kernels_for(x).dropout_linear(x, unflatten(*mask), x if relu else None, weight.contiguous())
-
-
-def _setup(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    _, active, relu, seed, drop, *ctx.draws = inputs
-    ctx.save_for_backward(output if relu else active, seed, drop)
-
-
-def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    active, seed, drop = ctx.saved_tensors
-    return _dropout(grad, active, False, seed, drop, *ctx.draws), None, None, None, None, None, None
-
-
-_dropout = differentiable(_dropout_operator, _setup, _backward)
+    return dense_dropout(dense, x.mask)

@@ -25,6 +25,9 @@ RATE_MARGIN = 1e-12
 # and merged in order, so a hub is shared among threads, keeps its accuracy and needs no atomics.
 PIECE_EDGES = 1024
 
+# Standardised features are clipped this many standard deviations from their centre.
+STANDARD_CLIP = 5.0
+
 # Columns of the sums that `accumulate_uncertainty` keeps, after the K class probabilities.
 ALEATORIC, VACUITY, DISSONANCE, DIFFERENTIAL_ENTROPY = range(4)
 NUM_MEASURES = 4

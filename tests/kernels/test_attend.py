@@ -96,7 +96,12 @@ def test_widths(swept, width):
 
 
 @pytest.mark.parametrize("drop", [None, 0.6])
-@cases(*({"heads": heads, "width": width} for heads, width in [(1, 7), (3, 1), (8, 8), (4, 16), (17, 3)]))
+@cases(
+    *(
+        {"heads": heads, "width": width}
+        for heads, width in [(1, 7), (3, 1), (8, 8), (4, 16), (5, 2), (11, 2), (17, 3)]
+    )
+)
 def test_heads(swept, case, drop):
     check(swept, degrees=(0, 1, 17, 40, 0), drop=drop, **case)
 

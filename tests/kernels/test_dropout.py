@@ -1,10 +1,11 @@
-"""`dropout` and `dropout_linear` against the reference."""
+"""`dropout`, and the products that it is fused into, against the reference."""
 
 import pytest
 import torch
 from hypothesis import strategies as st
 
 from graphuq_kernels import reference
+from graphuq_kernels.spec import compute_dtype
 
 from . import inputs
 from .inputs import DTYPES, LAYOUTS, WIDTHS, cases, fuzz, lay_out, make_mask, random
@@ -21,7 +22,6 @@ def check(
     active=None,
     drop=0.3,
     rescale=True,
-    outputs=7,
     **mask,
 ):
     """`active` is None, "x" for a ReLU, or the layout of a tensor of its own."""
@@ -33,9 +33,79 @@ def check(
     # The scale is rounded, then the product.
     assert_rounded(backend.dropout(x, mask, active), expected, dtype, 2 * expected.abs())
 
-    weight = random(width, outputs, dtype=dtype)
-    product, size = expected @ weight.double(), expected.abs() @ weight.double().abs()
-    assert_rounded(backend.dropout_linear(x, mask, active, weight), product, dtype, (width + 2) * size)
+
+def check_products(
+    backend,
+    nodes=13,
+    samples=2,
+    width=20,
+    outputs=7,
+    dtype=torch.float32,
+    layout="contiguous",
+    drop=0.3,
+    relu=False,
+    standard=False,
+    **mask,
+):
+    x = lay_out(random(nodes, samples, width, dtype=dtype), layout)
+    mask = None if drop is None else make_mask(drop, rescale=True, **mask)
+    standard = 3 * random(2, width, dtype=compute_dtype(dtype)) if standard else None
+    options = mask, relu and standard is None, standard
+    inputs = reference.dropout_linear(x.double(), torch.eye(width).double(), *options)
+
+    weight, grad = random(width, outputs, dtype=dtype), random(nodes, samples, outputs, dtype=dtype)
+    product, size = inputs @ weight.double(), inputs.abs() @ weight.double().abs()
+    steps = 2 if standard is None else 4  # roundings before the product
+    assert_rounded(backend.dropout_linear(x, weight, *options), product, dtype, (width + steps) * size)
+    size = inputs.flatten(0, 1).abs().t() @ grad.double().flatten(0, 1).abs()
+    expected = reference.dropout_linear_gradient(x.double(), grad.double(), *options)
+    actual = backend.dropout_linear_gradient(x, grad, *options)
+    assert_rounded(actual, expected, dtype, (nodes * samples + steps) * size)
+
+
+@cases(
+    *({"width": width, "relu": True} for width in (*WIDTHS, 96, 97, 200)),
+    *({"outputs": outputs, "samples": 11} for outputs in (1, 8, 9, 16, 17, 41, 64, 70)),
+    *({"dtype": dtype, "standard": True} for dtype in DTYPES),
+    *({"layout": layout} for layout in LAYOUTS[1:]),
+    *({"drop": drop, "relu": relu} for drop in (None, 1.0) for relu in (False, True)),
+    {"nodes": 0},
+    {"nodes": 101, "samples": 1, "width": 130, "drop": None, "standard": True},
+    {"samples": 35, "width": 3, "layout": "shared", "first_sample": 2**31 + 5},
+)
+def test_product_cases(backend, case):
+    check_products(backend, **case)
+
+
+def test_random_products(backend):
+    options = {
+        "nodes": st.integers(1, 60),
+        "samples": st.integers(1, 3),
+        "width": st.integers(1, 200),
+        "outputs": st.integers(1, 80),
+        "dtype": st.sampled_from(DTYPES),
+        "layout": st.sampled_from(LAYOUTS),
+        "drop": st.none() | inputs.DROPS,
+        "relu": st.booleans(),
+        "standard": st.booleans(),
+    }
+    fuzz(backend, check_products, st.fixed_dictionaries(inputs.KEYS | options))
+
+
+def test_products_equal_the_plain_formulas():
+    x, weight, grad, mask = random(5, 2, 4).double(), random(4, 3).double(), random(5, 2, 3), make_mask()
+    standard = torch.tensor([[1.0, 0, 0, 0], [1, 100, 0, 1]]).double()
+    plain = reference.dropout(((x - standard[0]) * standard[1]).clamp(-5, 5), mask, None)
+    torch.testing.assert_close(reference.dropout_linear(x, weight, mask, False, standard), plain @ weight)
+    torch.testing.assert_close(
+        reference.dropout_linear_gradient(x, grad, mask, True, None),
+        torch.einsum("nmf,nmk->fk", reference.dropout(x, mask, x), grad.double()),
+    )
+
+
+def test_a_constant_column_that_overflows_stays_zero(any_backend):
+    x, standard = torch.full((2, 1, 1), 3e38), torch.tensor([[-3e38], [0]])
+    assert not any_backend.dropout_linear(x, torch.ones(1, 1), None, False, standard).any()
 
 
 @cases(
@@ -44,7 +114,6 @@ def check(
     *({"dtype": dtype, "active": "contiguous"} for dtype in DTYPES),
     *({"layout": layout, "active": "contiguous"} for layout in LAYOUTS[1:]),
     *({"active": layout} for layout in LAYOUTS[1:]),
-    *({"outputs": outputs, "samples": 11} for outputs in (1, 16, 17, 64)),
     {"nodes": 0},
     {"samples": 35, "width": 3, "layout": "shared", "active": "x"},
     {"drop": 0.0},
@@ -72,6 +141,7 @@ def test_random_cases(backend):
 
 def test_thread_counts(threaded):
     check(threaded, nodes=5003, samples=3, width=67, active="x")
+    check_products(threaded, nodes=7001, samples=1, width=110, outputs=20, relu=True)
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)

@@ -70,6 +70,9 @@ def test_strides_reach_past_32_bits(backend, axis):
         backend.weight_gradient(csr, far, far, mask), reference.weight_gradient(csr, near, near, mask)
     )
     assert_same(backend.dropout(far, mask, far), reference.dropout(near, mask, near))
+    for kernel, other in (("dropout_linear", near[0]), ("dropout_linear_gradient", near)):
+        expected = getattr(reference, kernel)(near, other, mask, True, None)
+        assert_same(getattr(backend, kernel)(far, other, mask, True, None), expected)
     assert_same(*(backend.accumulate_uncertainty(sums, scores, False) for scores in (far, near)))
 
 

@@ -98,6 +98,20 @@ def test_gat_equals_pygs(options, device):
     assert_same_function(weights, expected_weights, [x, ours.att_dst], [x, theirs.att_dst])
 
 
+@pytest.mark.parametrize("targets", [4, NODES, NODES + 3])
+@pytest.mark.parametrize("with_features", [True, False])
+def test_bipartite_gat_equals_pygs(targets, with_features, device):
+    ours, theirs = twins("GATConv", device, heads=2)
+    edges = torch.stack([torch.randint(NODES, (30,)), torch.randint(targets, (30,))]).to(device)
+    x = randn(NODES, 5, device=device), randn(targets, 5, device=device) if with_features else None
+    inputs = [[*x[: 1 + with_features], conv.lin.weight, conv.att_src] for conv in (ours, theirs)]
+    assert_same_function(*(conv(x, edges, size=(NODES, targets)) for conv in (ours, theirs)), *inputs)
+    with pytest.raises(ValueError, match="out of range for 3 nodes"):
+        ours((x[0], x[0][:3]), edges)
+    with pytest.raises(ValueError, match=r"size is \(2, 2\)"):
+        ours(x, edges, size=(2, 2))
+
+
 @pytest.mark.parametrize("dropout", [0.5, 1.0])
 def test_attention_weights_are_those_that_the_call_applied(dropout, device):
     conv, x = nn.GATConv(5, 3, heads=2, dropout=dropout).to(device).double(), randn(NODES, 5, device=device)

@@ -4,34 +4,59 @@ from torch.autograd import gradcheck, gradgradcheck
 from torch.testing import assert_close
 
 from graphuq import nn
-from graphuq.ops.features import as_features, densified, dropout, linear
+from graphuq.ops.features import DenseFeatures, as_features, densified, dropout, linear
 from graphuq.ops.masks import as_key
 
 from .plain import NODES, assert_same_function, messy_graph, randn, sparse_features
 
 
+def dropped_out(x, *options, **more):
+    return densified(dropout(x, *options, **more), x.dtype)
+
+
 @pytest.mark.parametrize("relu", [False, True])
 def test_dropout_zeroes_a_share_and_rescales_the_rest(relu, device):
     x, key = randn(100, 100, device=device), as_key(1, device)
-    kept = dropout(torch.ones_like(x), 0.3, key) != 0
+    kept = dropped_out(torch.ones_like(x), 0.3, key) != 0
     assert kept.float().mean().item() == pytest.approx(0.7, abs=4 * (0.21 / 10000) ** 0.5)
-    assert_same_function(dropout(x, 0.3, key, relu), (x.relu() if relu else x) * kept / 0.7, x)
+    assert_same_function(dropped_out(x, 0.3, key, relu), (x.relu() if relu else x) * kept / 0.7, x)
 
 
 def test_dropout_has_two_derivatives(device):
     def function(x):
-        return dropout(x, 0.3, as_key(1, device)._replace(samples=2), relu=True) ** 2
+        return dropped_out(x, 0.3, as_key(1, device)._replace(samples=2), relu=True) ** 2
 
     assert gradcheck(function, randn(3, 3, device=device))
     assert gradgradcheck(function, randn(3, 3, device=device))
+
+
+@pytest.mark.parametrize("relu", [False, True])
+@pytest.mark.parametrize("drop", [None, 0.3])
+def test_the_fused_product_has_two_derivatives(drop, relu, device):
+    def function(x, weight):
+        return linear(DenseFeatures(x, drop and as_key(1, device).mask(drop, rescale=True), relu), weight)
+
+    inputs = randn(4, 3, device=device), randn(2, 3, device=device)
+    assert gradcheck(function, inputs)
+    assert gradgradcheck(function, inputs)
+
+
+def test_a_tall_matrix_times_a_narrow_weight_equals_torchs():
+    x, weight = (randn(*shape, dtype=torch.float32) for shape in ((1500, 40), (9, 40)))
+    out, exact = linear(x, weight), x.double() @ weight.double().t()
+    grad = torch.randn_like(out)
+    results = [(one, *torch.autograd.grad(one, (x, weight), grad.to(one))) for one in (out, exact)]
+    assert_close(*results, check_dtype=False, rtol=1e-5, atol=1e-4)
+    with torch.autocast("cpu"):
+        assert linear(x, weight).dtype == torch.bfloat16
 
 
 @pytest.mark.parametrize("layout", [torch.sparse_csr, torch.sparse_coo, torch.sparse_csc])
 def test_sparse_features_lose_the_same_entries_as_dense_ones(layout, device):
     x, weight, key = sparse_features(NODES, 9, device), randn(4, 9, device=device), as_key(1, device)
     dropped = dropout(as_features(x.to_sparse(layout=layout)), 0.5, key)
-    assert_close(densified(dropped, x.dtype), dropout(x, 0.5, key))
-    assert_same_function(linear(dropped, weight), dropout(x, 0.5, key) @ weight.t(), weight)
+    assert_close(densified(dropped, x.dtype), dropped_out(x, 0.5, key))
+    assert_same_function(linear(dropped, weight), dropped_out(x, 0.5, key) @ weight.t(), weight)
 
 
 @pytest.mark.parametrize("sparse", [True, False])

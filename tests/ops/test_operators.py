@@ -16,7 +16,7 @@ from .generated import communities
 from .plain import messy_edges, randn
 
 # The operators that have a backward pass of their own.
-DIFFERENTIABLE = ("aggregate", "attend", "dirichlet_loss", "dropout")
+DIFFERENTIABLE = ("aggregate", "attend", "dirichlet_loss", "dropout", "dropout_linear")
 OPERATORS = sorted(
     name.removeprefix("graphuq::")
     for name in torch._C._dispatch_get_all_op_names()
@@ -32,8 +32,8 @@ def use_everything(device):
     graph = gq.Graph(edges, 6, weights)
     conv = nn.GDCConv(4, 4, learn="beta-bernoulli", in_blocks=2).to(device)
 
-    hidden = ops.aggregate(graph.normalized(), dropout(x, 0.2, as_key(1, device)), drop=0.3, blocks=2, seed=2)
-    hidden = conv(hidden, edges, seed=3)
+    dropped = linear(dropout(x, 0.2, as_key(1, device)), conv.lin.weight)
+    hidden = conv(ops.aggregate(graph.normalized(), dropped, drop=0.3, blocks=2, seed=2), edges, seed=3)
     z = ops.attend(graph, hidden.view(6, 2, 2), x[:, :2], x[:, 2:], drop=0.3, seed=4).flatten(1)
     labels = torch.arange(6, device=device) % 4
     losses = ops.bayes_risk(z, labels) + ops.dirichlet_kl(z, x.exp()) + ops.teacher_kl(z, x)
@@ -68,6 +68,15 @@ def test_opcheck(name, device):
     arguments[0].requires_grad_(name in DIFFERENTIABLE)
     report = torch.library.opcheck(getattr(torch.ops.graphuq, name).default, arguments)
     assert set(report.values()) == {"SUCCESS"}
+
+
+def test_tensors_without_plain_storage_still_reach_the_kernels():
+    graph, x = gq.Graph(messy_edges(nodes=6), 6), randn(6, 4)
+    assert not torch.autograd.grad(ops.aggregate(graph, x).sgn().sum(), x)[0].any()  # lazy zeros
+    assert_close(ops.aggregate(graph, torch._neg_view(x)), ops.aggregate(graph, -x))
+    out, grads = ops.aggregate(graph, x), torch.randn(3, 6, 4, dtype=x.dtype)
+    batched = torch.autograd.grad(out, x, grads, retain_graph=True, is_grads_batched=True)[0]
+    assert_close(batched[2], torch.autograd.grad(out, x, grads[2])[0])
 
 
 def test_a_device_without_kernels_is_named():

@@ -1,6 +1,7 @@
 """The C++ back end: each function allocates its results and calls csrc's kernel of the same name.
 
-The kernels take float32 or float64, so half types are widened here and the results narrowed.
+The kernels take float32 or float64, so half types are widened here and the results narrowed. Only
+`aggregate`, which waits for memory, reads bfloat16 as it is.
 """
 
 from typing import Any
@@ -20,6 +21,7 @@ __all__ = [
     "draw_sum",
     "dropout",
     "dropout_linear",
+    "dropout_linear_gradient",
     "edge_mask",
     "group_edges",
     "relaxed_backward",
@@ -39,11 +41,11 @@ def _narrowed(result: Tensor, like: Tensor) -> Tensor:
     return result if result.dtype == like.dtype else result.to(like.dtype)
 
 
-def _array(x: Tensor) -> Any:
-    x = _widened(x)
+def _array(x: Tensor, widen: bool = True) -> Any:
+    x = _widened(x) if widen else x
     if x.stride(2) != 1:
         x = x.contiguous()
-    array = library.Array(x.data_ptr(), *x.shape, x.stride(0), x.stride(1))
+    array = library.Array(x.data_ptr(), *x.shape, *x.stride()[:2])
     array.tensor = x  # a copy must live as long as the pointer to it
     return array
 
@@ -86,17 +88,33 @@ def dropout(x: Tensor, mask: Mask, active: Tensor | None) -> Tensor:
     return _narrowed(out, x)
 
 
-def dropout_linear(x: Tensor, mask: Mask, active: Tensor | None, weight: Tensor) -> Tensor:
-    weight, outputs = _widened(weight), weight.shape[1]
-    out = weight.new_empty((*x.shape[:2], outputs))
-    sign = None if active is None else _array(active)
-    library.run("dropout_linear", x.dtype, _array(x), _mask(mask), sign, _data(weight), outputs, _data(out))
+def _dense_product(
+    kernel: str, rows: tuple[int, ...], x: Tensor, other: Tensor, mask: Mask | None, relu: bool, standard: Any
+) -> Tensor:
+    other, outputs = _widened(other), other.shape[-1]
+    out = other.new_empty((*rows, outputs))
+    inputs = _array(x), _mask(mask), relu, _data(standard), other.data_ptr()
+    library.run(kernel, x.dtype, *inputs, outputs, out.data_ptr())
     return _narrowed(out, x)
+
+
+def dropout_linear(
+    x: Tensor, weight: Tensor, mask: Mask | None, relu: bool, standard: Tensor | None
+) -> Tensor:
+    return _dense_product("dropout_linear", x.shape[:2], x, weight, mask, relu, standard)
+
+
+def dropout_linear_gradient(
+    x: Tensor, grad: Tensor, mask: Mask | None, relu: bool, standard: Tensor | None
+) -> Tensor:
+    return _dense_product("dropout_linear_gradient", x.shape[2:], x, grad, mask, relu, standard)
 
 
 def aggregate(csr: Csr, x: Tensor, mask: Mask | None) -> Tensor:
     out = x.new_empty((_rows(csr), *x.shape[1:]), dtype=compute_dtype(x.dtype))
-    library.run("aggregate", x.dtype, _csr(csr), _array(x), _mask(mask), out.data_ptr())
+    is_bfloat16 = x.dtype == torch.bfloat16
+    inputs = _csr(csr), _array(x, widen=not is_bfloat16), is_bfloat16, _mask(mask)
+    library.run("aggregate", x.dtype, *inputs, out.data_ptr())
     return _narrowed(out, x)
 
 

@@ -8,7 +8,7 @@ tile through `tl.where`, not `&`.
 from ..reference.grouping import group_edges  # torch's device sort
 from .aggregate import aggregate, relaxed_backward, weight_gradient
 from .attend import attend, attend_backward
-from .dropout import dropout, dropout_linear
+from .dropout import dropout, dropout_linear, dropout_linear_gradient
 from .edges import draw_sum, edge_mask
 from .loss import dirichlet_loss
 from .uncertainty import accumulate_uncertainty
@@ -22,6 +22,7 @@ __all__ = [
     "draw_sum",
     "dropout",
     "dropout_linear",
+    "dropout_linear_gradient",
     "edge_mask",
     "group_edges",
     "relaxed_backward",

@@ -6,6 +6,7 @@ Each input [N, samples, F] is read once, and the result is written once.
 import triton.language as tl
 from torch import Tensor
 
+from ..reference.dropout import standardised
 from ..spec import Mask, compute_dtype
 from .draws import Rule, hard_gates, mask_arguments, start_draws
 from .launch import ceil_div, kernel, launch
@@ -49,8 +50,23 @@ def dropout(x: Tensor, mask: Mask, active: Tensor | None) -> Tensor:
     return out
 
 
-def dropout_linear(x: Tensor, mask: Mask, active: Tensor | None, weight: Tensor) -> Tensor:
-    """The product is left to cuBLAS. Only the CPU's BLAS is slow enough on narrow weights to fuse it."""
-    dtype = compute_dtype(x.dtype)
-    dropped = dropout(x.to(dtype), mask, None if active is None else active.to(dtype))
-    return (dropped @ weight.to(dtype)).to(x.dtype)
+def _inputs(x: Tensor, mask: Mask | None, relu: bool, standard: Tensor | None) -> Tensor:
+    x = standardised(x.to(compute_dtype(x.dtype)), standard)
+    if mask is None:
+        return x.relu() if relu else x
+    return dropout(x, mask, x if relu else None)
+
+
+def dropout_linear(
+    x: Tensor, weight: Tensor, mask: Mask | None, relu: bool, standard: Tensor | None
+) -> Tensor:
+    """The products are left to cuBLAS. Only the CPU's BLAS is slow enough on narrow weights to fuse them."""
+    inputs = _inputs(x, mask, relu, standard)
+    return (inputs @ weight.to(inputs.dtype)).to(x.dtype)
+
+
+def dropout_linear_gradient(
+    x: Tensor, grad: Tensor, mask: Mask | None, relu: bool, standard: Tensor | None
+) -> Tensor:
+    inputs = _inputs(x, mask, relu, standard).flatten(0, 1)
+    return (inputs.t() @ grad.to(inputs.dtype).flatten(0, 1)).to(x.dtype)

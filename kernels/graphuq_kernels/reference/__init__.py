@@ -7,7 +7,7 @@ from .aggregate import aggregate, relaxed_backward, weight_gradient
 from .attend import attend, attend_backward
 from .dirichlet import accumulate_uncertainty, dirichlet_loss
 from .draws import draw_sum, edge_mask
-from .dropout import dropout, dropout_linear
+from .dropout import dropout, dropout_linear, dropout_linear_gradient
 from .grouping import group_edges
 
 __all__ = [
@@ -19,6 +19,7 @@ __all__ = [
     "draw_sum",
     "dropout",
     "dropout_linear",
+    "dropout_linear_gradient",
     "edge_mask",
     "group_edges",
     "relaxed_backward",

@@ -1,9 +1,9 @@
-"""Dense dropout, with an optional ReLU."""
+"""Dense dropout, with an optional ReLU, alone or in a product."""
 
 import torch
 from torch import Tensor
 
-from ..spec import Mask
+from ..spec import STANDARD_CLIP, Mask
 from .draws import gates
 
 
@@ -22,6 +22,32 @@ def dropout(x: Tensor, mask: Mask, active: Tensor | None) -> Tensor:
     return torch.where(passes, gate * x, 0.0).to(x.dtype).contiguous()
 
 
-def dropout_linear(x: Tensor, mask: Mask, active: Tensor | None, weight: Tensor) -> Tensor:
-    """`dropout` times a contiguous weight [F, K] of x's dtype: [N, samples, K]."""
-    return (dropout(x.double(), mask, active) @ weight.double()).to(x.dtype)
+def standardised(x: Tensor, standard: Tensor | None) -> Tensor:
+    """(x − centre) · scale, clipped, where `standard` [2, F] holds the two."""
+    if standard is None:
+        return x
+    largest = torch.finfo(x.dtype).max  # an overflow times a constant column's scale of 0 would be NaN
+    return (x - standard[0]).clamp_(-largest, largest).mul_(standard[1]).clamp_(-STANDARD_CLIP, STANDARD_CLIP)
+
+
+def _inputs(x: Tensor, mask: Mask | None, relu: bool, standard: Tensor | None) -> Tensor:
+    x = standardised(x.double(), standard)
+    x = x.relu() if relu else x
+    return x if mask is None else dropout(x, mask, None)
+
+
+def dropout_linear(
+    x: Tensor, weight: Tensor, mask: Mask | None, relu: bool, standard: Tensor | None
+) -> Tensor:
+    """x, `standardised` or after a ReLU, under `dropout`, times a weight [F, K]: [N, samples, K].
+
+    The weight is contiguous and of x's dtype. `standard` is contiguous and in the compute dtype.
+    """
+    return (_inputs(x, mask, relu, standard) @ weight.double()).to(x.dtype)
+
+
+def dropout_linear_gradient(
+    x: Tensor, grad: Tensor, mask: Mask | None, relu: bool, standard: Tensor | None
+) -> Tensor:
+    """The gradient of `dropout_linear` to its weight, [F, K], from a contiguous `grad` of x's dtype."""
+    return (_inputs(x, mask, relu, standard).flatten(0, 1).t() @ grad.double().flatten(0, 1)).to(x.dtype)

@@ -1,0 +1,100 @@
+"""Dropout on dense features, alone or fused into their product with a weight."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from graphuq_kernels.reference.dropout import standardised
+from graphuq_kernels.spec import Mask
+
+from ..dispatch import differentiable, kernels_for, operator
+from .masks import MASK_SCHEMA, flatten, unflatten
+from .samples import drop_sample_axis, with_sample_axis
+
+_INPUTS = f"bool relu, Tensor? standard, {MASK_SCHEMA}"
+
+
+def dense_dropout(x: Tensor, mask: Mask | None, relu: bool = False, standard: Tensor | None = None) -> Tensor:
+    """What `dense_product` multiplies, written out."""
+    x = standardised(x, standard)
+    if mask is None:
+        return x.relu() if relu else x
+    return _dropout(x, None, relu, *flatten(mask))
+
+
+def dense_product(
+    x: Tensor, weight: Tensor, mask: Mask | None = None, relu: bool = False, standard: Tensor | None = None
+) -> Tensor:
+    """`dense_dropout(…)` · weightᵀ, with no copy of x forward or backward. A standardised x is a constant."""
+    return _dropout_linear(x, weight, relu, standard, *flatten(mask))
+
+
+@operator(
+    f"dropout(Tensor x, Tensor? active, bool relu, {MASK_SCHEMA}) -> Tensor",
+    fake=lambda x, *_: x.new_empty(x.shape),
+)
+def _dropout_operator(x: Tensor, active: Tensor | None, relu: bool, *mask: Any) -> Tensor:
+    active = x if relu else active
+    out = kernels_for(x).dropout(
+        with_sample_axis(x), unflatten(*mask), None if active is None else with_sample_axis(active)
+    )
+    return drop_sample_axis(out, x)
+
+
+def _setup_dropout(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    _, active, relu, seed, drop, *ctx.draws = inputs
+    ctx.save_for_backward(output if relu else active, seed, drop)
+
+
+def _dropout_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    active, seed, drop = ctx.saved_tensors
+    return _dropout(grad, active, False, seed, drop, *ctx.draws), None, None, None, None, None, None
+
+
+_dropout = differentiable(_dropout_operator, _setup_dropout, _dropout_backward)
+
+
+@operator(
+    f"dropout_linear(Tensor x, Tensor weight, {_INPUTS}) -> Tensor",
+    fake=lambda x, weight, *_: x.new_empty((*x.shape[:-1], weight.shape[0])),
+)
+def _dropout_linear_operator(x: Tensor, weight: Tensor, relu: bool, standard: Any, *mask: Any) -> Tensor:
+    rows = weight.t().contiguous()
+    out = kernels_for(x).dropout_linear(with_sample_axis(x), rows, unflatten(*mask), relu, standard)
+    return drop_sample_axis(out, x)
+
+
+@operator(
+    f"dropout_linear_gradient(Tensor x, Tensor grad, {_INPUTS}) -> Tensor",
+    fake=lambda x, grad, *_: x.new_empty((x.shape[-1], grad.shape[-1])),
+)
+def _dropout_linear_gradient(x: Tensor, grad: Tensor, relu: bool, standard: Any, *mask: Any) -> Tensor:
+    inputs = with_sample_axis(x), with_sample_axis(grad.contiguous())
+    return kernels_for(x).dropout_linear_gradient(*inputs, unflatten(*mask), relu, standard)
+
+
+def _setup_product(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    x, weight, ctx.relu, standard, seed, drop, *ctx.draws = inputs
+    ctx.to_x, ctx.to_weight = x.requires_grad, weight.requires_grad
+    ctx.save_for_backward(x, weight, standard, seed, drop)
+
+
+def _product_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    x, weight, standard, seed, drop = ctx.saved_tensors
+    mask, grad_x, grad_weight = (seed, drop, *ctx.draws), None, None
+    if ctx.to_x:
+        grad_x = dense_product(grad, weight.t())
+        if seed is not None:
+            grad_x = _dropout(grad_x, x if ctx.relu else None, False, *mask)
+        elif ctx.relu:
+            grad_x = grad_x.masked_fill(x <= 0, 0)
+    if ctx.to_weight and torch.is_grad_enabled():  # a second derivative needs a graph of this step
+        inputs = dense_dropout(x, unflatten(*mask), ctx.relu, standard)
+        grad_weight = grad.flatten(0, -2).t() @ inputs.flatten(0, -2)
+    elif ctx.to_weight:
+        grad_weight = _dropout_linear_gradient(x, grad, ctx.relu, standard, *mask).t()
+    return grad_x, grad_weight, *[None] * 6
+
+
+_dropout_linear = differentiable(_dropout_linear_operator, _setup_product, _product_backward)

@@ -1,0 +1,56 @@
+"""Computing only the nodes asked for: each layer's edges, less those that cannot reach them.
+
+Nodes keep their ids, so masks are drawn as on the whole graph, and the rows asked for come out the same.
+"""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from .adjacency import Adjacency
+from .graph import Graph
+from .pattern import Pattern, rows_of
+
+# A pruned layer holds a copy of its edges, which pays only if they are few.
+_MOST_SHARE, _MOST_EDGES = 0.5, 1 << 24
+
+
+def receptive_field(graph: Graph, nodes: Tensor, layers: int) -> list[Adjacency]:
+    """An adjacency for each layer, from the first. Other rows of the last one's result mean nothing."""
+    whole, pruned = graph.adjacency, list[Adjacency]()
+    offsets, columns = whole.pattern.grouped(transposed=False)
+    most = min(_MOST_SHARE * graph.num_edges, _MOST_EDGES)
+    targets = nodes.unique()
+    while len(pruned) < layers and (offsets[targets + 1] - offsets[targets]).sum() <= most:
+        pruned.append(_Pruned(whole, targets))
+        targets = torch.cat([targets, columns[_entries(offsets, targets)[1]]]).unique()
+    return [whole] * (layers - len(pruned)) + pruned[::-1]
+
+
+class _Pruned(Adjacency):
+    """The edges into `targets`, looped and normalised as in the whole graph."""
+
+    def __init__(self, whole: Adjacency, targets: Tensor):
+        csr, count = whole.csr(), whole.pattern.num_targets
+        target, entries = _entries(csr.offsets, targets)
+        source = csr.columns[entries]
+        pattern = Pattern(source, target, count, count, int(torch.count_nonzero(source == target)))
+        super().__init__(pattern, None if csr.weights is None else csr.weights[entries])
+        self._whole, self._targets = whole, targets
+
+    def looped(self) -> Adjacency:
+        return self.cached("looped", lambda: _Pruned(self._whole.looped(), self._targets))
+
+    def normalized(self, kind: str, self_loops: bool = True) -> Adjacency:
+        return self.cached(
+            (kind, self_loops), lambda: _Pruned(self._whole.normalized(kind, self_loops), self._targets)
+        )
+
+
+def _entries(offsets: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
+    """The row and the place of each entry in those rows of a CSR."""
+    counts = offsets[rows + 1] - offsets[rows]
+    own = torch.cat([counts.new_zeros(1), counts.cumsum(0)])
+    row = rows_of(own, int(own[-1]))
+    return rows.int()[row], (offsets[rows] - own[:-1])[row] + torch.arange(len(row), device=row.device)
