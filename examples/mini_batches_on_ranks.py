@@ -9,7 +9,7 @@ import os
 
 import graphuq as gq
 
-data = gq.synthetic_graph(nodes=2000, edges=40_000, features=16, classes=4, seed=0)  # the same on every rank
+data = gq.data.synthetic_graph(2000, 40_000, features=16, classes=4, seed=0)  # the same on every rank
 model = gq.fit(
     data,
     "s-bgcn-t-k",

@@ -45,3 +45,9 @@ def test_your_own_model(run):
     assert shown["ece_after"] < min(shown["ece_before"], 0.05)
     assert shown["coverage"] == pytest.approx(0.9, abs=0.06)  # three standard deviations
     assert shown["auroc"]["smoothed energy"] > shown["auroc"]["energy"] > 0.5 < shown["auroc"]["GEBM"]
+
+
+def test_mini_batches_on_ranks(run):
+    shown = run("mini_batches_on_ranks.py")
+    assert shown["accuracy"] >= 0.7 and Path("checkpoint.safetensors").is_file()  # chance is a quarter
+    assert shown["sampled"].epistemic.mean() > shown["whole"].epistemic.mean()

@@ -134,7 +134,7 @@ class Model(torch.nn.Module):
             if hops is None or set(hops) == {EVERY_NEIGHBOUR}:
                 measures = self.backbone.measure(x, graph, key.child(PREDICTING), samples)
             else:
-                measures = self._measure_sampled(x, self.sampler(data.graph, hops), key, samples)
+                measures = self._measure_sampled(x, sampler_for(self, data.graph, hops), key, samples)
         calibrated = self._calibrated(measures.probs)
         label = measures.probs.argmax(1)
         confidence = calibrated.gather(1, label.unsqueeze(1))[:, 0]
@@ -173,9 +173,6 @@ class Model(torch.nn.Module):
     def inputs(self, data: Dataset) -> tuple[Features, Graph]:
         x = self._aligned(data).x
         return self.scaler(x.to(self.device, next(self.parameters()).dtype)), data.graph.to(self.device)
-
-    def sampler(self, graph: Graph, fanout: Any) -> Sampler:
-        return Sampler(graph, self.recipe.per_hop(fanout), self.recipe.backbone == "gat", self.device)
 
     @torch.no_grad()
     def calibrate(
@@ -247,6 +244,10 @@ class Model(torch.nn.Module):
                 stacklevel=4,
             )
         return scores.map(lambda rows: rows <= threshold)
+
+
+def sampler_for(model: Model, graph: Graph, fanout: Any) -> Sampler:
+    return Sampler(graph, model.recipe.per_hop(fanout), model.recipe.backbone == "gat", model.device)
 
 
 _NAMES = ("class_names", "feature_names", "fitted_on")

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from ..data import Dataset
-from ..models.model import TEACHING, TRAINING, Model
+from ..models.model import TEACHING, TRAINING, Model, sampler_for
 from ..models.recipe import Recipe
 from ..ops.masks import Key
 from ..ranks import Ranks
@@ -39,7 +39,7 @@ def start_batches(
 ) -> BatchTrainer:
     """On mini-batches, and on the key's device wherever the data is."""
     student = new_model(data, recipe, key.child(TRAINING))
-    sampler = student.sampler(data.graph, recipe.fanout)
+    sampler = sampler_for(student, data.graph, recipe.fanout)
 
     def trainer(model: Model, key: Key, teacher: BatchTrainer | None) -> BatchTrainer:
         return BatchTrainer(model, data, sampler, ranks, key, teacher)

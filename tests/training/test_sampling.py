@@ -9,6 +9,7 @@ from torch.testing import assert_close
 
 import graphuq as gq
 from graphuq.models.catalogue import find_recipe
+from graphuq.models.model import sampler_for
 from graphuq.ops.aggregation import masked_product
 from graphuq.ops.masks import as_key
 from graphuq.sampling import FeatureRows, Sampler
@@ -45,10 +46,10 @@ def test_with_every_neighbour_a_batch_gives_the_whole_graphs_outputs(name, setti
     graph, x, nodes = untidy(weighted), torch.randn(30, 5, device=device), torch.tensor([29, 3, 17, 0])
     model = gq.Model(find_recipe(name, None, settings | {"hidden": 4, "features": "raw"}), 5, 3).to(device)
     key, network = as_key(0, device), model.backbone.eval()
-    reached, blocks = model.sampler(graph, -1).around(nodes, key)
+    reached, blocks = sampler_for(model, graph, -1).around(nodes, key)
     outputs = network(x[reached], blocks, key), network(x, graph.to(device), key)[nodes]
     assert_close(*outputs)
-    weights = [weight for weight in network.parameters()]
+    weights = list(network.parameters())
     assert_close(*(torch.autograd.grad(out.square().sum(), weights) for out in outputs))
 
 
