@@ -125,7 +125,7 @@ FULL = [
     *(aggregate(MILLION_NODES, KEPT, "gather", width=width, drop=0.5) for width in (16, 64)),
     fit(CORA, target="fit", **_IN_FULL),
     fit(PHOTO, (*TORCH, "pyg"), "fit", **_IN_FULL),
-    #
+    # Other widths, rates and passes; then the other kernels, layers and models.
     *(aggregate(COMPUTERS, width=width, drop=0.5) for width in (7, 16, 64, 256)),
     *(aggregate(COMPUTERS, width=64, drop=drop) for drop in (0.1, 0.9)),
     *(aggregate(COMPUTERS, ALL, width=width, drop=0) for width in (7, 64, 256)),
@@ -184,8 +184,9 @@ def _smaller(sources: Callable[[Source], Source], **most: int) -> list[Case]:
 QUICK = [
     *(
         aggregate(LIKE_COMPUTERS, (*EAGER, "compacted"), width=width, drop=drop)
-        for width, drop in ((7, 0.5), (64, 0), (64, 0.5), (64, 0.9), (256, 0.5))
+        for width, drop in ((7, 0.5), (64, 0.5), (64, 0.9), (256, 0.5))
     ),
+    aggregate(LIKE_COMPUTERS, EAGER, width=64, drop=0),
     *_smaller(lambda source: getattr(source, "stand_in", source), samples=40, epochs=40),
 ]
 
