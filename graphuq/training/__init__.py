@@ -11,6 +11,7 @@ from ..checks import check_device
 from ..data import Dataset, as_dataset
 from ..models.catalogue import DEFAULT, find_recipe
 from ..models.fingerprint import graph_fingerprint, labels_fingerprint
+from ..models.memory import check_fitting
 from ..models.model import Model
 from ..models.network import sharing_samples
 from ..ops.masks import as_key
@@ -66,6 +67,7 @@ def fit(
         if data.graph.adjacency.learnt:
             raise ValueError("fit does not learn edge weights: build the Graph from edge_weight.detach()")
         key, progress = as_key(seed, target or data.graph.device), progress and not ranks.rank
+        check_fitting(recipe, data, key.seed.device)
         fingerprint = graph_fingerprint(data)
         job = Job(int(key.seed), recipe, fingerprint, labels_fingerprint(data))
         ranks.check_agreed(job.facts())

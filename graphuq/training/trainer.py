@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..adjacency import Adjacency
 from ..data import Dataset
 from ..diagnostics import total_variation
 from ..graph import Graph
@@ -18,6 +20,7 @@ from ..nn import arm_loss
 from ..nn.bayesian import predicting
 from ..ops.features import Features
 from ..ops.masks import Key
+from ..receptive import receptive_field
 from .adam import Adam
 from .checkpoint import Checkpoint
 from .loop import Record, run_epochs, validation_record
@@ -93,6 +96,8 @@ class Trainer(BaseTrainer):
         super().__init__(model, data, key, teacher)
         self.inputs = inputs
         self.lesson = teacher.log_probabilities() if teacher and not self.peer else None
+        reads_every_node = teacher is not None or self.objective.prior is not None
+        self._training_edges = inputs[1] if reads_every_node else self._edges_for(self.objective.nodes)
 
     def step(self, epoch: int) -> Tensor:
         """One epoch, which is one step. Returns the loss before it."""
@@ -101,7 +106,9 @@ class Trainer(BaseTrainer):
         return loss.detach()
 
     def validate(self) -> Record:
-        return validation_record(self.log_probabilities().index_select(0, self.val_nodes), self.val_labels)
+        with predicting(self.model, sample=False):
+            scores = self.backbone(self.inputs[0], self._validation_edges, self.key)
+        return validation_record(log_probabilities(scores[self.val_nodes], self.recipe), self.val_labels)
 
     def whole_graph(self) -> tuple[Features, Graph]:
         return self.inputs
@@ -111,14 +118,25 @@ class Trainer(BaseTrainer):
         with predicting(self.model, sample=False):
             return log_probabilities(self.backbone(*self.inputs, self.key), self.recipe)
 
-    def _scores(self, epoch: int) -> Tensor:
-        return self.backbone(*self.inputs, self.key.child(epoch))
+    def _edges_for(self, nodes: Tensor) -> Graph | list[Adjacency]:
+        """Renormalising reads the degrees of further nodes, and ARM sums over every draw."""
+        if self.recipe.renormalize or self.recipe.estimator == "arm":
+            return self.inputs[1]
+        return receptive_field(self.inputs[1], nodes, self.recipe.layers)
+
+    @functools.cached_property
+    def _validation_edges(self) -> Graph | list[Adjacency]:
+        return self._edges_for(self.val_nodes)
+
+    def _scores(self, epoch: int, edges: Graph | list[Adjacency]) -> Tensor:
+        return self.backbone(self.inputs[0], edges, self.key.child(epoch))
 
     def _misfit(self, epoch: int) -> Tensor:
+        edges = self._training_edges
         if not self.peer:
-            return self.objective.misfit(self._scores(epoch), epoch, self.lesson)
-        logits = self.peer._scores(epoch)
-        own = self.objective.misfit(self._scores(epoch), epoch, logits.log_softmax(1))
+            return self.objective.misfit(self._scores(epoch, edges), epoch, self.lesson)
+        logits = self.peer._scores(epoch, edges)
+        own = self.objective.misfit(self._scores(epoch, edges), epoch, logits.log_softmax(1))
         return own + self.peer.objective.misfit(logits, epoch)
 
 
