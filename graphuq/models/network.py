@@ -12,12 +12,14 @@ from ..graph import Graph
 from ..ops import Uncertainty, UncertaintyAccumulator
 from ..ops.features import Features
 from ..ops.masks import Key
+from ..ops.side_by_side import side_by_side
 from ..ranks import ALONE, Ranks
 
 # A chunk of samples shares its pass over the edges. Its widest activation should stay in the CPU's
 # last cache, and be large enough on a GPU to hide the launches.
 _CHUNK_BYTES = {"cpu": 4 << 20, "cuda": 256 << 20}
 _MOST_SAMPLES_PER_CHUNK = {"cpu": 16, "cuda": 128}
+_LEAST_CHUNKS_PER_THREAD = 2  # with fewer, the threads share each kernel instead
 
 _SHARERS = contextvars.ContextVar("sharers", default=ALONE)
 
@@ -70,10 +72,22 @@ def sample_in_chunks(
         torch.empty(4 * _CHUNK_BYTES["cpu"], dtype=torch.uint8)
     accumulator, ranks = UncertaintyAccumulator(softmax=softmax), _SHARERS.get()
     begin, end = (samples * rank // ranks.size for rank in (ranks.rank, ranks.rank + 1))
-    for first in range(begin, end, size):
+    firsts = range(begin, end, size)
+
+    def add(first: int, sums: UncertaintyAccumulator) -> UncertaintyAccumulator:
         chunk = scores(key._replace(first_sample=first, samples=min(size, end - first) if size > 1 else None))
-        accumulator.update(chunk.transpose(0, 1) if size > 1 else chunk)
-        del chunk  # or it would stay through the next one's layers
+        sums.update(chunk.transpose(0, 1) if size > 1 else chunk)
+        return sums
+
+    if device == "cpu" and size > 1 and len(firsts) >= _LEAST_CHUNKS_PER_THREAD * torch.get_num_threads():
+        side_by_side(
+            len(firsts),
+            lambda index: add(firsts[index], UncertaintyAccumulator(softmax=softmax)),
+            accumulator._absorb,
+        )
+    else:
+        for first in firsts:
+            add(first, accumulator)
     if ranks.size > 1:
         accumulator.merge_ranks()
     return accumulator.result()

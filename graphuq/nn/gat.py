@@ -96,11 +96,11 @@ class GATConv(GraphLayer):
         mask = as_key(seed, sources.device).mask(drop, blocks=self.heads, rescale=True) if dropping else None
 
         messages, vectors = linear(sources, self.lin.weight), self._block_diagonal()
-        source_score, target_score = (messages @ vectors).chunk(2, dim=1)
+        source_score, target_score = linear(messages, vectors).chunk(2, dim=1)
         if targets is None:
             target_score = target_score.new_zeros(pattern.num_targets, self.heads)
         elif not shares_rows:
-            target_score = linear(self._features(targets, None), self.lin.weight) @ vectors[:, self.heads :]
+            target_score = linear(linear(self._features(targets, None), self.lin.weight), vectors[self.heads :])
         elif pattern.num_targets < pattern.num_sources:
             target_score = target_score[: pattern.num_targets]
         messages = messages.unflatten(1, (self.heads, self.out_channels))
@@ -114,9 +114,9 @@ class GATConv(GraphLayer):
         return out, (torch.stack([pattern.source, pattern.target]).long(), weights)
 
     def _block_diagonal(self) -> Tensor:
-        """Both attention vectors as one [H · D, 2 H] matrix: a product beats H short sums per node."""
+        """Both attention vectors as one [2 H, H · D] matrix: a product beats H short sums per node."""
         vectors = torch.cat([self.att_src, self.att_dst]).transpose(1, 2)  # [2, D, H]
-        return torch.diag_embed(vectors).permute(2, 1, 0, 3).reshape(-1, 2 * self.heads)
+        return torch.diag_embed(vectors).permute(0, 2, 3, 1).reshape(2 * self.heads, -1)
 
 
 def _bipartite(sources: Any, targets: Any, edges: Any, size: tuple[int, int] | None) -> Any:

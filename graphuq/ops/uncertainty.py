@@ -69,6 +69,12 @@ class UncertaintyAccumulator:
         _accumulate_uncertainty(self._sums, samples.detach().transpose(0, 1), self._softmax)
         self._count += count
 
+    def _absorb(self, other: UncertaintyAccumulator) -> None:
+        """Takes over the samples of one that was given the same kind."""
+        assert other._sums is not None
+        self._sums = other._sums if self._sums is None else self._sums.add_(other._sums)
+        self._dtype, self._count = other._dtype, self._count + other._count
+
     def merge_ranks(self, group: dist.ProcessGroup | None = None) -> None:
         """Adds the samples of every other rank in a process group, by default torch's.
 

@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import os
+from collections.abc import Callable
 from ctypes import POINTER, c_double, c_int32, c_int64, c_void_p
 from pathlib import Path
 from typing import Any
@@ -90,11 +91,19 @@ def current() -> str:
     return _current
 
 
-def run(kernel: str, dtype: torch.dtype, *arguments: Any) -> None:
+def _threads() -> int:
     # A forked child has none of the OpenMP threads that its parent started, and would wait for them.
-    threads = torch.get_num_threads() if os.getpid() == _LOADED_BY else 1
-    if _kernels[kernel](Call(threads, dtype.itemsize == 8), *arguments):
+    return torch.get_num_threads() if os.getpid() == _LOADED_BY else 1
+
+
+def run(kernel: str, dtype: torch.dtype, *arguments: Any) -> None:
+    if _kernels[kernel](Call(_threads(), dtype.itemsize == 8), *arguments):
         raise MemoryError(f"graphuq's {kernel} kernel ran out of memory")
+
+
+def on_each_thread(body: Callable[[], None]) -> None:
+    """Calls `body`, which must not raise, once on each of torch's threads and at the same time."""
+    _open(_current).graphuq_on_each_thread(_threads(), ctypes.CFUNCTYPE(None)(body))
 
 
 _LOADED_BY = os.getpid()
