@@ -3,18 +3,22 @@
 import dataclasses
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor
+
+from graphuq_kernels.spec import Mask
 
 from ..adjacency import Adjacency
 from ..graph import Graph
 from ..nn import GATConv, GCNConv, GDCConv
 from ..nn.bayesian import predicting
 from ..nn.layer import GraphLayer
-from ..ops import Uncertainty
+from ..ops import Uncertainty, unrolled
 from ..ops.features import Features, dropout
 from ..ops.masks import Key
+from ..ops.unrolled import Convolution
 from .network import Network, sample_in_chunks
 from .recipe import Recipe
 
@@ -40,20 +44,43 @@ class Backbone(Network):
         assert out is not None
         return out
 
+    def convolutions(self, graph: Graph | Sequence[Adjacency]) -> list[Convolution]:
+        """A GCN's layers as they are now, for `ops.unrolled`. `masked` adds their draws."""
+        layers: Any = self.layers
+        adjacencies = [graph.adjacency] * len(layers) if isinstance(graph, Graph) else graph
+        return [
+            Convolution(adjacency.normalized("sym"), layer.lin.weight.t().contiguous(), layer.bias)
+            for adjacency, layer in zip(adjacencies, layers, strict=True)
+        ]
+
+    def masked(self, convolutions: list[Convolution], key: Key) -> list[Convolution]:
+        """With the very masks that `forward` draws in training."""
+
+        def mask(drop: float, stream: int) -> Mask | None:
+            return key.child(stream).mask(drop, rescale=True) if drop > 0 else None
+
+        return [
+            Convolution(*layer[:3], mask(self.dropout, 2 * depth), mask(self.recipe.drop, 2 * depth + 1))
+            for depth, layer in enumerate(convolutions)
+        ]
+
+    @torch.no_grad()
     def measure(self, x: Features, graph: Graph, key: Key, samples: int) -> Uncertainty:
-        recipe, floats_each = self.recipe, None
+        recipe, softmax = self.recipe, self.recipe.head == "softmax"
         if recipe.monte_carlo and recipe.sample_dropout and recipe.dropout > 0 and recipe.backbone == "gcn":
             copies_x = isinstance(x, Tensor) and x.is_cuda  # on the CPU, dropout is fused into the product
             floats_each = graph.num_nodes * max(self.widths if copies_x else self.widths[1:])
+            convolutions = self.convolutions(graph)
+
+            def scores(chunk: Key) -> Tensor:
+                out = unrolled.forward(x, self.masked(convolutions, chunk), chunk.samples or 1)
+                return out if chunk.samples else out[:, 0]
+
+            return sample_in_chunks(scores, key, samples, floats_each, softmax)
         with predicting(self, sample=recipe.monte_carlo):
             self.training &= recipe.sample_dropout  # the layers keep their own mode
-            measures = sample_in_chunks(
-                lambda chunk: self(x, graph, chunk),
-                key,
-                samples if recipe.monte_carlo else 1,
-                floats_each,
-                softmax=recipe.head == "softmax",
-            )
+            samples = samples if recipe.monte_carlo else 1
+            measures = sample_in_chunks(lambda one: self(x, graph, one), key, samples, None, softmax)
         # One pass cannot split its entropy in two.
         return (
             measures if recipe.monte_carlo else dataclasses.replace(measures, aleatoric=None, epistemic=None)

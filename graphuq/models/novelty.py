@@ -10,8 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from ..ops.features import linear
-from ..ops.features import DenseFeatures, densified
+from ..ops.features import DenseFeatures, densified, linear
 from ..rows import by_rows
 from .context import Context, transposed
 

@@ -10,7 +10,7 @@ from graphuq_kernels.spec import LossWeights
 from ..data import Dataset
 from ..gkde import gkde_prior
 from ..nn import GDCConv, kl_divergence
-from ..ops.losses import dirichlet_loss
+from ..ops.losses import dirichlet_loss, dirichlet_loss_and_gradient
 from .backbone import Backbone
 from .model import Model
 from .recipe import Recipe
@@ -48,12 +48,26 @@ class Objective:
         """The terms that depend on the masks. `teacher` holds log-probabilities."""
         if self.recipe.head == "softmax":
             return torch.nn.functional.cross_entropy(scores.index_select(0, self.nodes), self.labels)
-        weights = LossWeights(
-            risk=1 / len(self.nodes),
-            prior=self.recipe.prior_weight / len(scores),
-            teacher=self._teacher_weight(epoch) / scores.numel(),
+        return dirichlet_loss(
+            scores, self._weights(scores, epoch), self.all_labels, self.prior, teacher
+        ).sum()
+
+    def misfit_and_gradient(
+        self, scores: Tensor, epoch: int, teacher: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        """`misfit` and its gradient to the scores, without autograd."""
+        if self.recipe.head == "dirichlet":
+            weights = self._weights(scores, epoch)
+            losses, gradient = dirichlet_loss_and_gradient(
+                scores, weights, self.all_labels, self.prior, teacher
+            )
+            return losses.sum(), gradient
+        log_probs = scores.index_select(0, self.nodes).log_softmax(1)
+        loss = torch.nn.functional.nll_loss(log_probs, self.labels)
+        errors = (
+            log_probs.exp_().scatter_(1, self.labels.unsqueeze(1), -1, reduce="add").div_(len(self.nodes))
         )
-        return dirichlet_loss(scores, weights, self.all_labels, self.prior, teacher).sum()
+        return loss, torch.zeros_like(scores).index_copy_(0, self.nodes, errors)
 
     def batch_misfit(
         self, scores: Tensor, labelled: Picks, anywhere: Picks, *, epoch: int, teacher: Tensor | None = None
@@ -86,6 +100,13 @@ class Objective:
                     + recipe.l2 * self._l2_share(layer) * layer.get_parameter("lin.weight").square().sum()
                 )
         return loss
+
+    def _weights(self, scores: Tensor, epoch: int) -> LossWeights:
+        return LossWeights(
+            risk=1 / len(self.nodes),
+            prior=self.recipe.prior_weight / len(scores),
+            teacher=self._teacher_weight(epoch) / scores.numel(),
+        )
 
     def _teacher_weight(self, epoch: int) -> float:
         return self.recipe.teacher_weight * _ramp(epoch, self.recipe.teacher_ramp)

@@ -100,7 +100,9 @@ class GATConv(GraphLayer):
         if targets is None:
             target_score = target_score.new_zeros(pattern.num_targets, self.heads)
         elif not shares_rows:
-            target_score = linear(linear(self._features(targets, None), self.lin.weight), vectors[self.heads :])
+            target_score = linear(
+                linear(self._features(targets, None), self.lin.weight), vectors[self.heads :]
+            )
         elif pattern.num_targets < pattern.num_sources:
             target_score = target_score[: pattern.num_targets]
         messages = messages.unflatten(1, (self.heads, self.out_channels))

@@ -94,6 +94,16 @@ def dirichlet_loss(
     return _dirichlet_loss(log_evidence, labels, *targets, *weights, target_gradients)[0]
 
 
+def dirichlet_loss_and_gradient(
+    log_evidence: Tensor, weights: LossWeights, labels: Tensor, prior: Tensor | None, teacher: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    """The same without autograd, for contiguous tensors of one dtype. The gradient is the sum's."""
+    losses, gradients = kernels_for(log_evidence).dirichlet_loss(
+        log_evidence, labels, prior, teacher, weights, False
+    )
+    return losses, gradients[0]
+
+
 @operator(
     "dirichlet_loss(Tensor log_evidence, Tensor? labels, Tensor? prior, Tensor? teacher, float risk_weight,"
     " float prior_weight, float teacher_weight, bool target_gradients) -> (Tensor, Tensor)",

@@ -2,7 +2,6 @@
 
 import torch
 from torch import Tensor
-from torch.optim.adam import adam
 
 
 class Adam:
@@ -30,13 +29,18 @@ class Adam:
             weight.grad = None
         loss.backward()
         with torch.no_grad():
-            for group, decay in self._groups:
-                if weights := [weight for weight in group if weight.grad is not None]:
-                    means, squares, steps = map(
-                        list, zip(*(self._state[weight] for weight in weights), strict=True)
-                    )
-                    grads = [weight.grad for weight in group if weight.grad is not None]
-                    adam(
-                        weights, grads, means, squares, [], steps, fused=True, amsgrad=False, maximize=False,
-                        lr=self._lr, beta1=0.9, beta2=0.999, eps=1e-8, weight_decay=decay,
-                    )  # fmt: skip
+            self.step()
+
+    def step(self) -> None:
+        """By the gradients that the weights hold. Call it without autograd."""
+        for group, decay in self._groups:
+            if weights := [weight for weight in group if weight.grad is not None]:
+                means, squares, steps = map(
+                    list, zip(*(self._state[weight] for weight in weights), strict=True)
+                )
+                grads = [weight.grad for weight in group if weight.grad is not None]
+                torch._foreach_add_(steps, 1)
+                torch._fused_adam_(
+                    weights, grads, means, squares, [], steps, amsgrad=False, maximize=False,
+                    lr=self._lr, beta1=0.9, beta2=0.999, eps=1e-8, weight_decay=decay,
+                )  # fmt: skip

@@ -18,6 +18,7 @@ from ..models.model import Model
 from ..models.objective import Objective, log_probabilities
 from ..nn import arm_loss
 from ..nn.bayesian import predicting
+from ..ops import unrolled
 from ..ops.features import Features
 from ..ops.masks import Key
 from ..receptive import receptive_field
@@ -101,6 +102,8 @@ class Trainer(BaseTrainer):
 
     def step(self, epoch: int) -> Tensor:
         """One epoch, which is one step. Returns the loss before it."""
+        if self.recipe.backbone == "gcn" and not (self.peer or self.recipe.l2):
+            return self._unrolled_step(epoch)
         loss = self.loss(lambda: self._misfit(epoch), epoch)
         self.optimiser.descend(loss)
         return loss.detach()
@@ -117,6 +120,23 @@ class Trainer(BaseTrainer):
         """With every mask at its mean."""
         with predicting(self.model, sample=False):
             return log_probabilities(self.backbone(*self.inputs, self.key), self.recipe)
+
+    @torch.no_grad()
+    def _unrolled_step(self, epoch: int) -> Tensor:
+        backbone, x, tape = self.backbone, self.inputs[0], list[Tensor]()
+        layers = backbone.masked(backbone.convolutions(self._training_edges), self.key.child(epoch))
+        scores = unrolled.forward(x, layers, 1, tape)[:, 0]
+        loss, grad = self.objective.misfit_and_gradient(scores, epoch, self.lesson)
+        del scores
+        convs: Any = backbone.layers
+        for conv, (to_rows, to_bias) in zip(
+            convs, unrolled.backward(x, layers, tape, grad.unsqueeze(1)), strict=True
+        ):
+            conv.lin.weight.grad = to_rows.t().contiguous()
+            if to_bias is not None:
+                conv.bias.grad = to_bias
+        self.optimiser.step()
+        return loss
 
     def _edges_for(self, nodes: Tensor) -> Graph | list[Adjacency]:
         """Renormalising reads the degrees of further nodes, and ARM sums over every draw."""
