@@ -17,7 +17,8 @@ struct GraphuqCall {
 struct GraphuqCsr {
   const int64_t* offsets;  // [rows + 1]
   const int32_t* columns;
-  const void* weights;  // null means ones
+  const void* weights;    // null means ones
+  const int32_t* visits;  // null, or every row once: the order in which to take them
   int64_t rows;
 };
 

@@ -29,7 +29,12 @@ struct Batch {
 
 class Pieces {
  public:
-  Pieces(const GraphuqCsr& csr, int threads) : offsets_(csr.offsets), rows_(csr.rows), threads_(threads) {}
+  Pieces(const GraphuqCsr& csr, int threads)
+      : offsets_(csr.offsets),
+        columns_(csr.columns),
+        visits_(csr.visits),
+        rows_(csr.rows),
+        threads_(threads) {}
 
   int64_t rows() const { return rows_; }
   int64_t slots() const { return ceil_div(offsets_[rows_], kPieceEdges); }
@@ -39,6 +44,7 @@ class Pieces {
   void for_each_batch(double cycles_per_edge, Body&& body) const {
     const int64_t work = offsets_[rows_] + kRowCost * rows_;
     const int64_t tasks = count_tasks(work * cycles_per_edge, threads_), share = ceil_div(work, tasks);
+    if (visits_) return for_each_visit(tasks, body);
     for_each_task(tasks, threads_, [&](int64_t task, int thread) {
       Batch batch;
       for (Piece piece = first_from(task * share); starts_before(piece, (task + 1) * share);) {
@@ -76,6 +82,21 @@ class Pieces {
  private:
   static constexpr int64_t kRowCost = 8;  // in edges
 
+  // Rows that follow each other in the order are apart in the edge array, so each piece is a batch.
+  template <class Body>
+  void for_each_visit(int64_t tasks, Body&& body) const {
+    for_each_task(tasks, threads_, [&](int64_t task, int thread) {
+      Batch batch;
+      batch.count = 1;
+      for (int64_t visit = rows_ * task / tasks, end = rows_ * (task + 1) / tasks; visit < end; ++visit) {
+        const int64_t row = visits_[visit];
+        if (visit + 1 < end) __builtin_prefetch(columns_ + offsets_[visits_[visit + 1]]);
+        for (Piece& piece = batch.pieces[0] = at(row, offsets_[row]); piece.row == row; piece = after(piece))
+          body(batch, thread);
+      }
+    });
+  }
+
   // A piece's place in the work counts the edges and the rows before it. A task owns the pieces that
   // start in its share.
   bool starts_before(const Piece& piece, int64_t place) const {
@@ -107,6 +128,7 @@ class Pieces {
   }
 
   const int64_t* offsets_;
+  const int32_t *columns_, *visits_;
   int64_t rows_;
   int threads_;
 };

@@ -10,7 +10,8 @@ from torch import Tensor
 from graphuq_kernels.spec import Csr
 
 from .checks import check_values
-from .pattern import Cached, Form, Pattern, rows_of
+from .csr import rows_of
+from .pattern import Cached, Form, Pattern
 
 
 class Adjacency(Cached):
@@ -53,6 +54,11 @@ class Adjacency(Cached):
             return Csr(*self.pattern.grouped(transposed), self._grouped_weight(transposed, dtype))
 
         return self.weighted_form(("csr", transposed, dtype), build)
+
+    def walk(self, transposed: bool, dtype: torch.dtype) -> Csr:
+        """`csr` for a kernel that is about to gather over it."""
+        csr, visits = self.csr(transposed, dtype), self.pattern.visits()
+        return csr if visits is None else csr._replace(visits=visits)
 
     def _grouped_weight(self, transposed: bool, dtype: torch.dtype) -> Tensor | None:
         weight = self.weight(dtype)

@@ -13,8 +13,11 @@ import torch
 from torch import Tensor
 
 from .dispatch import kernels_for, operator
+from .locality import visiting_order
 
 Form = TypeVar("Form")
+
+_USES_BEFORE_ORDERING = 2  # finding an order costs about two passes, which a graph used once would not regain
 
 
 @operator(
@@ -31,11 +34,6 @@ def group_edges(rows: Tensor, values: Tensor, num_rows: int) -> tuple[Tensor, Te
 def edge_numbers(count: int, device: torch.device) -> Tensor:
     """0 to count − 1, in half the memory where they fit it."""
     return torch.arange(count, dtype=torch.int32 if count < 2**31 else torch.int64, device=device)
-
-
-def rows_of(offsets: Tensor, num_edges: int) -> Tensor:
-    """The row of each entry of a CSR, int32."""
-    return torch.repeat_interleave(offsets.diff().int(), output_size=num_edges)
 
 
 def lasting() -> contextlib.AbstractContextManager[Any]:
@@ -62,6 +60,8 @@ class Cached:
 
 class Pattern(Cached):
     """int32 `source` and `target` in the caller's order. It may be rectangular."""
+
+    _uses = 0
 
     def __init__(self, source: Tensor, target: Tensor, num_sources: int, num_targets: int, num_loops: int):
         super().__init__()
@@ -95,6 +95,19 @@ class Pattern(Cached):
 
     def is_own_transpose(self) -> bool:
         return self.grouped(False)[1] is self.grouped(True)[1]
+
+    def visits(self) -> Tensor | None:
+        """The order in which a CPU kernel had best visit the rows, either way. Ask once for each use."""
+        if "visits" in self._forms or torch.compiler.is_compiling():
+            return self._forms.get("visits")
+        self._uses += 1
+        if (
+            self._uses <= _USES_BEFORE_ORDERING
+            or self.device.type != "cpu"
+            or self.num_sources != self.num_targets
+        ):
+            return None
+        return self.cached("visits", lambda: visiting_order(*self.grouped(False)))
 
     def order(self, transposed: bool) -> Tensor:
         """Each CSR entry's place in the caller's order. Only weighted edges need it."""
@@ -151,6 +164,9 @@ class _Looped(Pattern):
 
     def loops(self) -> Tensor:
         return torch.arange(self.num_edges - self.num_loops, self.num_edges, device=self.device)
+
+    def visits(self) -> Tensor | None:
+        return self.base.visits()
 
     def _nodes(self) -> Tensor:
         return torch.arange(self.num_loops, dtype=torch.int32, device=self.device)

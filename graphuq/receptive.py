@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 
 from .adjacency import Adjacency
+from .csr import entries_of
 from .graph import Graph
-from .pattern import Pattern, rows_of
+from .pattern import Pattern
 
 # A pruned layer holds a copy of its edges, which pays only if they are few.
 _MOST_SHARE, _MOST_EDGES = 0.5, 1 << 24
@@ -24,7 +25,7 @@ def receptive_field(graph: Graph, nodes: Tensor, layers: int) -> list[Adjacency]
     targets = nodes.unique()
     while len(pruned) < layers and (offsets[targets + 1] - offsets[targets]).sum() <= most:
         pruned.append(_Pruned(whole, targets))
-        targets = torch.cat([targets, columns[_entries(offsets, targets)[1]]]).unique()
+        targets = torch.cat([targets, columns[entries_of(offsets, targets)[1]]]).unique()
     return [whole] * (layers - len(pruned)) + pruned[::-1]
 
 
@@ -33,7 +34,7 @@ class _Pruned(Adjacency):
 
     def __init__(self, whole: Adjacency, targets: Tensor):
         csr, count = whole.csr(), whole.pattern.num_targets
-        target, entries = _entries(csr.offsets, targets)
+        target, entries = entries_of(csr.offsets, targets)
         source = csr.columns[entries]
         pattern = Pattern(source, target, count, count, int(torch.count_nonzero(source == target)))
         super().__init__(pattern, None if csr.weights is None else csr.weights[entries])
@@ -46,11 +47,3 @@ class _Pruned(Adjacency):
         return self.cached(
             (kind, self_loops), lambda: _Pruned(self._whole.normalized(kind, self_loops), self._targets)
         )
-
-
-def _entries(offsets: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
-    """The row and the place of each entry in those rows of a CSR."""
-    counts = offsets[rows + 1] - offsets[rows]
-    own = torch.cat([counts.new_zeros(1), counts.cumsum(0)])
-    row = rows_of(own, int(own[-1]))
-    return rows.int()[row], (offsets[rows] - own[:-1])[row] + torch.arange(len(row), device=row.device)

@@ -11,9 +11,10 @@ import torch
 from torch import Tensor
 
 from .adjacency import Adjacency, inverse_power
+from .csr import rows_of
 from .graph import Graph
 from .ops.masks import Key
-from .pattern import Pattern, rows_of
+from .pattern import Pattern
 
 _DENSE_ABOVE = 0.08  # as the share of a matrix's entries that are not zero
 
@@ -78,7 +79,7 @@ class Sampler:
 
         if not attention:
             graph.adjacency.check_no_negative_weight()
-        offsets, columns, weights = graph.adjacency.csr()
+        offsets, columns, weights, _ = graph.adjacency.csr()
         csr = offsets, columns, torch.empty(0, dtype=torch.float32) if weights is None else weights
         self._csr = [part.detach().cpu().numpy() for part in csr]
         self._degrees, self._loops = looped_degrees(*self._csr)

@@ -12,8 +12,9 @@ from torch import Tensor
 
 from ..adjacency import Adjacency
 from ..checks import FLOAT_DTYPES, check_count
+from ..csr import rows_of
 from ..graph import MAX_NODES, Graph, _wrap
-from ..pattern import Pattern, rows_of
+from ..pattern import Pattern
 
 __all__ = ["graph_from_parts", "graph_parts"]
 

@@ -14,7 +14,7 @@ from ..graph import Graph, graph_for
 from .masks import MASK_SCHEMA, as_key, flatten, unflatten
 from .samples import drop_sample_axis, with_sample_axis
 
-_CSR = "Tensor offsets, Tensor columns, Tensor? weights"
+_CSR = "Tensor offsets, Tensor columns, Tensor? weights, Tensor? visits"
 _TRANSPOSE = "Tensor? t_offsets, Tensor? t_columns, Tensor? t_weights"
 
 
@@ -54,8 +54,8 @@ def masked_product(adjacency: Adjacency, x: Tensor, mask: Mask | None) -> Tensor
     dtype = compute_dtype(x.dtype)
     learns_rate = mask is not None and mask.drop.requires_grad
     goes_back = torch.is_grad_enabled() and (x.requires_grad or learns_rate)
-    transpose = adjacency.csr(True, dtype) if goes_back else (None, None, None)
-    return _aggregate(x, *adjacency.csr(False, dtype), *transpose, *flatten(mask))
+    transpose = adjacency.csr(True, dtype)[:3] if goes_back else (None, None, None)
+    return _aggregate(x, *adjacency.walk(False, dtype), *transpose, *flatten(mask))
 
 
 @operator(
@@ -63,7 +63,7 @@ def masked_product(adjacency: Adjacency, x: Tensor, mask: Mask | None) -> Tensor
     fake=lambda x, offsets, *_: x.new_empty((offsets.shape[0] - 1, *x.shape[1:])),
 )
 def _aggregate_operator(x: Tensor, *arguments: Any) -> Tensor:
-    out = kernels_for(x).aggregate(Csr(*arguments[:3]), with_sample_axis(x), unflatten(*arguments[6:]))
+    out = kernels_for(x).aggregate(Csr(*arguments[:4]), with_sample_axis(x), unflatten(*arguments[7:]))
     return drop_sample_axis(out, x)
 
 
@@ -73,7 +73,7 @@ def _aggregate_operator(x: Tensor, *arguments: Any) -> Tensor:
 )
 def _relaxed_backward(grad: Tensor, x: Tensor, *arguments: Any) -> tuple[Tensor, Tensor]:
     grad_x, grad_logit = kernels_for(x).relaxed_backward(
-        Csr(*arguments[:3]), with_sample_axis(grad), with_sample_axis(x), unflatten(*arguments[3:])
+        Csr(*arguments[:4]), with_sample_axis(grad), with_sample_axis(x), unflatten(*arguments[4:])
     )
     return drop_sample_axis(grad_x, x), grad_logit
 
@@ -84,13 +84,13 @@ def _relaxed_backward(grad: Tensor, x: Tensor, *arguments: Any) -> tuple[Tensor,
 )
 def _weight_gradient(grad: Tensor, x: Tensor, *arguments: Any) -> Tensor:
     return kernels_for(x).weight_gradient(
-        Csr(*arguments[:3]), with_sample_axis(grad), with_sample_axis(x), unflatten(*arguments[3:])
+        Csr(*arguments[:4]), with_sample_axis(grad), with_sample_axis(x), unflatten(*arguments[4:])
     )
 
 
 def _setup(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     x, *tensors, ctx.temperature, ctx.draws = inputs
-    weights, drop = tensors[2], tensors[7]
+    weights, drop = tensors[2], tensors[8]
     ctx.to_x = x.requires_grad
     ctx.to_weights = weights is not None and weights.requires_grad
     ctx.to_drop = ctx.temperature > 0 and drop.requires_grad
@@ -99,7 +99,7 @@ def _setup(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 
 def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     x, *tensors, seed, drop = ctx.saved_tensors
-    csr, transpose = tensors[:3], tensors[3:]
+    csr, transpose = tensors[:4], [*tensors[4:], tensors[3]]  # one order of visits serves both
     mask = unflatten(seed, drop, ctx.temperature, ctx.draws)
     transposed_mask = flatten(None if mask is None else mask.transpose())
     grad_x = grad_weights = grad_drop = None
@@ -112,8 +112,8 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         drop = drop.clamp(RATE_MARGIN, 1 - RATE_MARGIN)
         grad_drop = grad_logit / (drop * (drop - 1))
     elif ctx.to_x:
-        grad_x = _aggregate(grad, *transpose, *csr, *transposed_mask)
-    return grad_x, None, None, grad_weights, None, None, None, None, grad_drop, None, None
+        grad_x = _aggregate(grad, *transpose, *csr[:3], *transposed_mask)
+    return grad_x, None, None, grad_weights, *[None] * 5, grad_drop, None, None
 
 
 _aggregate = differentiable(_aggregate_operator, _setup, _backward)

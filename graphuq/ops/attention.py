@@ -14,7 +14,7 @@ from ..pattern import Pattern
 from .masks import MASK_SCHEMA, as_key, flatten, kept_edges, unflatten
 
 _INPUTS = "Tensor x, Tensor source_score, Tensor target_score, float slope"
-_GRAPH = "Tensor offsets, Tensor columns, Tensor? t_offsets, Tensor? t_columns"
+_GRAPH = "Tensor offsets, Tensor columns, Tensor? t_offsets, Tensor? t_columns, Tensor? visits"
 
 
 def attend(
@@ -63,7 +63,9 @@ def masked_attention(
     scores = [score.to(compute_dtype(x.dtype)) for score in (source_score, target_score)]
     goes_back = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in (x, *scores))
     transpose = pattern.grouped(True) if goes_back else (None, None)
-    return _attend(x, *scores, slope, *pattern.grouped(False), *transpose, *flatten(mask))[0]
+    return _attend(x, *scores, slope, *pattern.grouped(False), *transpose, pattern.visits(), *flatten(mask))[
+        0
+    ]
 
 
 def attention_weights(
@@ -102,9 +104,9 @@ def _empty_like(*tensors: Tensor) -> tuple[Tensor, ...]:
 def _attend_operator(
     x: Tensor, source_score: Tensor, target_score: Tensor, slope: float, *arguments: Any
 ) -> tuple[Tensor, Tensor, Tensor]:
-    csr = Csr(arguments[0], arguments[1], None)
+    csr = Csr(arguments[0], arguments[1], None, arguments[4])
     inputs = _contiguous(x, source_score, target_score)
-    return kernels_for(x).attend(csr, *inputs, slope, unflatten(*arguments[4:]))
+    return kernels_for(x).attend(csr, *inputs, slope, unflatten(*arguments[5:]))
 
 
 @operator(
@@ -115,10 +117,10 @@ def _attend_operator(
 def _attend_backward(
     x: Tensor, source_score: Tensor, target_score: Tensor, slope: float, *arguments: Any
 ) -> tuple[Tensor, Tensor, Tensor]:
-    csr, transpose = Csr(arguments[0], arguments[1], None), Csr(arguments[2], arguments[3], None)
-    inputs, results = _contiguous(x, source_score, target_score), _contiguous(*arguments[8:])
+    csr, transpose = (Csr(arguments[at], arguments[at + 1], None, arguments[4]) for at in (0, 2))
+    inputs, results = _contiguous(x, source_score, target_score), _contiguous(*arguments[9:])
     return kernels_for(x).attend_backward(
-        csr, transpose, *inputs, slope, unflatten(*arguments[4:8]), *results
+        csr, transpose, *inputs, slope, unflatten(*arguments[5:9]), *results
     )
 
 
@@ -132,9 +134,9 @@ def _backward(ctx: Any, grad: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
     refuse_second_order("attention")
     saved = ctx.saved_tensors
     gradients = _attend_backward(
-        *saved[:3], ctx.slope, *saved[3:9], ctx.temperature, ctx.draws, *saved[9:], grad
+        *saved[:3], ctx.slope, *saved[3:10], ctx.temperature, ctx.draws, *saved[10:], grad
     )
-    return *gradients, *[None] * 9
+    return *gradients, *[None] * 10
 
 
 _attend = differentiable(_attend_operator, _setup, _backward)

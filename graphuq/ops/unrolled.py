@@ -45,7 +45,7 @@ def forward(
             if tape is not None:
                 tape.append(out)
             out = kernels.dropout_linear(out, layer.rows, layer.dropout, True, None)
-        out = kernels.aggregate(layer.adjacency.csr(False, dtype), out, layer.edge_mask)
+        out = kernels.aggregate(layer.adjacency.walk(False, dtype), out, layer.edge_mask)
         if layer.bias is not None:
             out += layer.bias
     return out
@@ -58,7 +58,7 @@ def backward(
     kernels, dtype, gradients = kernels_for(grad), compute_dtype(grad.dtype), []
     for layer in reversed(layers):
         to_bias = None if layer.bias is None else grad.sum((0, 1))
-        grad = kernels.aggregate(layer.adjacency.csr(True, dtype), grad, _transposed(layer.edge_mask))
+        grad = kernels.aggregate(layer.adjacency.walk(True, dtype), grad, _transposed(layer.edge_mask))
         if layer is not layers[0]:
             hidden = tape.pop()
             to_rows = kernels.dropout_linear_gradient(hidden, grad, layer.dropout, True, None)

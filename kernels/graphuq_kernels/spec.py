@@ -39,6 +39,7 @@ class Csr(NamedTuple):
     offsets: Tensor  # int64 [rows + 1]
     columns: Tensor  # int32 [E]
     weights: Tensor | None  # [E] in the compute dtype; None means ones
+    visits: Tensor | None = None  # int32 [rows]: a hint, to take the rows in this order. It changes no bit
 
 
 class Mask(NamedTuple):

@@ -51,7 +51,7 @@ def _array(x: Tensor, widen: bool = True) -> Any:
 
 
 def _csr(csr: Csr) -> Any:
-    return library.Csr(csr.offsets.data_ptr(), csr.columns.data_ptr(), _data(csr.weights), _rows(csr))
+    return library.Csr(*map(_data, csr), _rows(csr))
 
 
 def _rows(csr: Csr) -> int:

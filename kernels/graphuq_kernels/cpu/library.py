@@ -19,7 +19,7 @@ def _struct(name: str, *runs: tuple[Any, str]) -> Any:
 
 
 Call = _struct("Call", (c_int32, "threads wide"))
-Csr = _struct("Csr", (c_void_p, "offsets columns weights"), (c_int64, "rows"))
+Csr = _struct("Csr", (c_void_p, "offsets columns weights visits"), (c_int64, "rows"))
 Array = _struct("Array", (c_void_p, "data"), (c_int64, "rows samples width row_stride sample_stride"))
 Mask = _struct(
     "Mask",
