@@ -5,8 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from graphuq_kernels.reference.dropout import standardised
-from graphuq_kernels.spec import Mask
+from graphuq_kernels.spec import Mask, standardised
 
 from ..dispatch import differentiable, kernels_for, operator
 from .masks import MASK_SCHEMA, flatten, unflatten

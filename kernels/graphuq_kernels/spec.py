@@ -72,3 +72,11 @@ class LossWeights(NamedTuple):
 def compute_dtype(dtype: torch.dtype) -> torch.dtype:
     """The dtype in which kernels do arithmetic on data stored as `dtype`."""
     return torch.float64 if dtype == torch.float64 else torch.float32
+
+
+def standardised(x: Tensor, standard: Tensor | None) -> Tensor:
+    """(x − centre) · scale, clipped, where `standard` [2, F] holds the two."""
+    if standard is None:
+        return x
+    largest = torch.finfo(x.dtype).max  # an overflow times a constant column's scale of 0 would be NaN
+    return (x - standard[0]).clamp_(-largest, largest).mul_(standard[1]).clamp_(-STANDARD_CLIP, STANDARD_CLIP)

@@ -5,6 +5,7 @@ memory, so those tests wait for GRAPHUQ_LARGE_TESTS=1. Every value is a small in
 results are exact.
 """
 
+import numpy as np
 import pytest
 import torch
 
@@ -115,3 +116,16 @@ def test_edge_mask_writes_the_last_rows(compiled):
     nodes, mask = torch.arange(NODES, dtype=torch.int32), make_mask(blocks=WIDTH)
     expected = reference.edge_mask(LAST_NODES, LAST_NODES, mask)
     assert_same(compiled.edge_mask(nodes, nodes, mask)[-LAST:], expected)
+
+
+@large_output
+def test_aggregation_walks_past_2_to_the_31_edges(compiled):
+    rows, mask = 2**11 + 1, make_mask()
+    columns = torch.from_numpy(np.zeros(rows * 2**20, np.int32))  # zeros that are only read take no memory
+    columns[-LAST:] = torch.arange(1, LAST + 1)
+    x = torch.cat([torch.ones(1, 1, 1), integers(LAST, 1, 1)])
+    out = compiled.aggregate(Csr(torch.arange(rows + 1) * 2**20, columns, None), x, mask)[:, 0, 0]
+    from_first = gates(torch.zeros(rows), torch.arange(rows), mask).flatten()
+    tail = gates(torch.arange(1, LAST + 1), torch.full((LAST,), rows - 1), mask) * x[1:]
+    assert_same(out[:-1], from_first[:-1] * 2**20)
+    assert_same(out[-1], from_first[-1] * (2**20 - LAST) + tail.sum())

@@ -6,8 +6,7 @@ Each input [N, samples, F] is read once, and the result is written once.
 import triton.language as tl
 from torch import Tensor
 
-from ..reference.dropout import standardised
-from ..spec import Mask, compute_dtype
+from ..spec import Mask, compute_dtype, standardised
 from .draws import Rule, hard_gates, mask_arguments, start_draws
 from .launch import ceil_div, kernel, launch
 from .tiles import Runs, Strided, find_lanes, lay_out, load_rows

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from ..spec import STANDARD_CLIP, Mask
+from ..spec import Mask, standardised
 from .draws import gates
 
 
@@ -20,14 +20,6 @@ def dropout(x: Tensor, mask: Mask, active: Tensor | None) -> Tensor:
     gate = gates(feature, node, mask, samples).view(nodes, width, samples).transpose(1, 2)
     passes = gate != 0 if active is None else (gate != 0) & ~(active <= 0)  # a NaN stays a NaN
     return torch.where(passes, gate * x, 0.0).to(x.dtype).contiguous()
-
-
-def standardised(x: Tensor, standard: Tensor | None) -> Tensor:
-    """(x − centre) · scale, clipped, where `standard` [2, F] holds the two."""
-    if standard is None:
-        return x
-    largest = torch.finfo(x.dtype).max  # an overflow times a constant column's scale of 0 would be NaN
-    return (x - standard[0]).clamp_(-largest, largest).mul_(standard[1]).clamp_(-STANDARD_CLIP, STANDARD_CLIP)
 
 
 def _inputs(x: Tensor, mask: Mask | None, relu: bool, standard: Tensor | None) -> Tensor:
