@@ -16,7 +16,7 @@ import scipy
 import torch
 
 from .features import first_not_finite
-from .limits import MAX_SIZE, check_limit
+from .limits import LIMITS, MAX_SIZE, check_limit
 from .mapping import map_array
 from .names import Name, as_name, key_of, number_names
 from .npz import open_archive
@@ -27,8 +27,8 @@ __all__ = ["Matrix", "feature_kind", "lists_to_matrix", "read_lists", "read_matr
 
 Matrix = Any  # a NumPy array or a SciPy CSR array
 
-# Bytes. A smaller file is copied, which costs little and leaves its owner free to overwrite it.
-MAPPED_FROM = 2**24
+# Entries. Up to the limit on a copy, a file is copied: its owner is then free to overwrite it.
+MAPPED_FROM = LIMITS["matrix entries"] + 1
 
 
 def feature_kind(features: Any) -> str:
@@ -45,7 +45,8 @@ def read_matrix(source: Any, ids: Sequence[Name]) -> Matrix:
         if path.suffix.lower() == ".npy":
             with path.open("rb") as file:
                 np.lib.format.read_magic(file)
-            return _checked(map_array(path), ids, copy=path.stat().st_size < MAPPED_FROM)
+            mapped = map_array(path)
+            return _checked(mapped, ids, copy=mapped.size < MAPPED_FROM)
         if path.suffix.lower() != ".npz":
             raise ValueError("features must be .npy, .npz or .json. Columns of a table go in the node table")
         with open_archive(path) as archive:

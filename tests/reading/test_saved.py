@@ -232,6 +232,13 @@ def test_a_large_float32_file_in_node_order_is_mapped(
     assert np.load(tmp_path / "x.npy").tolist() == matrix.tolist()
 
 
+def test_a_file_that_could_be_copied_may_be_overwritten_once_it_is_read(read, tmp_path):
+    np.save(tmp_path / "x.npy", np.ones((2, 2**22), np.float32))
+    data = read("id,label\n0,a\n1,b\n", "0,1\n", tmp_path / "x.npy")
+    np.save(tmp_path / "x.npy", np.zeros((2, 2**22), np.float32))
+    assert data.x.all()
+
+
 def test_a_callers_array_is_not_shared(read):
     matrix = np.ones((2, 2), np.float32)
     data = read("id,label\n0,a\n1,b\n", "0,1\n", matrix)
