@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 import torch
 
 from ..data import Dataset
+from .catalogue import find_recipe
 from .recipe import Recipe
 
 LIMIT = "GRAPHUQ_MEMORY_GB"
 _NEGLIGIBLE = 64 << 20
 _SURE_SHARE = 0.8  # of an estimate: a job is refused only if even that much is not there
+_LEANER_MODEL = "s-bgcn-t"  # than the default, which has no mini-batches
 
 
 class Shape(NamedTuple):
@@ -39,9 +43,16 @@ def _structure_bytes(recipe: Recipe, shape: Shape) -> int:
     return per_edge * (shape.edges + shape.nodes) + 20 * shape.sparse_entries
 
 
+def _scaled_floats(recipe: Recipe, shape: Shape) -> int:
+    """Per node, where scaling leaves a dense copy of the features."""
+    return shape.features * (recipe.features == ("standard" if shape.sparse_entries else "row"))
+
+
 def predicting_bytes(recipe: Recipe, shape: Shape) -> int:
     """What `predict` adds to the data and the model: float64 sums, and one layer's activations."""
-    floats = 2 * (shape.classes + 4) + max(3 * recipe.hidden, 2 * shape.classes)
+    # The default recipe holds the encodings of both its experts, and their verdicts as they spread.
+    last = 2 * recipe.hidden + 5 * shape.classes if recipe.backbone == "blend" else 2 * shape.classes
+    floats = 2 * (shape.classes + 4) + max(3 * recipe.hidden, last) + _scaled_floats(recipe, shape)
     return _structure_bytes(recipe, shape) + 4 * shape.nodes * floats
 
 
@@ -52,7 +63,10 @@ def fitting_bytes(recipe: Recipe, shape: Shape) -> int:
     targets = shape.classes * (recipe.prior_weight > 0)
     if recipe.batch_size is None:
         targets += shape.classes * (recipe.teacher != "none")
-        training = _structure_bytes(recipe, shape) + 4 * shape.nodes * (floats + targets)
+        if recipe.backbone == "blend" and not shape.sparse_entries:
+            floats = max(floats, shape.features)  # its principal components come from a standardised copy
+        floats += targets + _scaled_floats(recipe, shape)
+        training = _structure_bytes(recipe, shape) + 4 * shape.nodes * floats
     else:
         reached = _reached(recipe, shape)
         row = 2 * shape.sparse_entries / shape.nodes if shape.sparse_entries else shape.features
@@ -71,19 +85,26 @@ def check_fitting(recipe: Recipe, data: Dataset, device: torch.device) -> None:
     shape = Shape.of(data, int(data.y.masked_fill(~data.train_mask, 0).max()) + 1 if len(data.y) else 0)
     if shape.nodes == 0 or (free := _short_of(need := fitting_bytes(recipe, shape), device)) is None:
         return
+    for flags, other in _leaner(recipe):
+        if (less := fitting_bytes(other, shape)) <= free:
+            _refuse("training", need, free, device, f"It would need about {_gb(less)} with {flags}")
+    _refuse("training", need, free, device, "Mini-batches and a narrower model would not be enough")
+
+
+def _leaner(recipe: Recipe) -> Iterator[tuple[str, Recipe]]:
+    """Recipes that may need less, each after the flags that ask for it, the least change first."""
     options = [{"hidden": recipe.hidden // share} for share in (2, 4, 8) if recipe.hidden >= 8 * share]
     if recipe.backbone != "blend":
         smaller = {"batch_size": min(recipe.batch_size or 512, 512), "fanout": 10}
         options = [smaller, *options, *(smaller | option for option in options)]
     for option in options:
-        try:
-            less = fitting_bytes(recipe.updated(option), shape)
-        except ValueError:  # a width that the heads do not divide
-            continue
-        if less <= free:
-            flags = " ".join(f"--set {name}={value}" for name, value in option.items())
-            _refuse("training", need, free, device, f"It would need about {_gb(less)} with {flags}")
-    _refuse("training", need, free, device, "Mini-batches and a narrower model would not be enough")
+        with contextlib.suppress(ValueError):  # a width that the heads do not divide
+            yield " ".join(f"--set {name}={value}" for name, value in option.items()), recipe.updated(option)
+    if recipe.backbone == "blend":
+        kept = {"hidden": recipe.hidden, "features": recipe.features}
+        for flags, other in _leaner(find_recipe(_LEANER_MODEL, None, kept)):
+            width = "" if "hidden" in flags else f" --set hidden={recipe.hidden}"
+            yield f"--model {_LEANER_MODEL} {flags}{width}", other
 
 
 def check_predicting(recipe: Recipe, data: Dataset, classes: int, device: torch.device) -> None:

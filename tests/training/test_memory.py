@@ -27,6 +27,24 @@ def test_the_option_that_is_named_fits(name, option, data, monkeypatch):
     assert gq.fit(data, name, seed=0, epochs=1, samples=1, **settings).epoch == 1
 
 
+def test_the_default_recipe_names_another_where_its_own_settings_cannot_help(monkeypatch):
+    wide = gq.synthetic_graph(20_000, 20_000, 200, 2)  # it copies these features, at any width
+    monkeypatch.setenv(memory.LIMIT, str(0.7 * wide.x.nbytes / 1e9))
+    with pytest.raises(MemoryError, match="--model s-bgcn-t --set batch_size=") as refusal:
+        gq.fit(wide)
+    settings = parse_settings(re.findall(r"--set (\w+=\d+)", str(refusal.value)))
+    assert gq.fit(wide, "s-bgcn-t", seed=0, epochs=1, teacher_epochs=1, samples=1, **settings).epoch == 1
+
+
+@pytest.mark.parametrize(("features", "entries"), [("row", 0), ("standard", 1000)])
+def test_a_scaled_copy_of_the_features_counts(features, entries):
+    recipe, shape = find_recipe("gcn", None, {"features": features}), memory.Shape(1000, 0, 5000, 2, entries)
+    for estimate in (memory.fitting_bytes, memory.predicting_bytes):
+        assert (
+            estimate(recipe, shape) > 4 * 1000 * 5000 > estimate(recipe.updated({"features": "raw"}), shape)
+        )
+
+
 def test_what_no_option_helps_is_said_and_can_be_overruled(data, monkeypatch):
     monkeypatch.setenv(memory.LIMIT, "1e-6")
     with pytest.raises(MemoryError, match=r"training needs about .* not be enough.*GRAPHUQ_MEMORY_GB=inf"):
