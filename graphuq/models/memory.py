@@ -81,12 +81,19 @@ def _reached(recipe: Recipe, shape: Shape) -> float:
     return min(shape.nodes, math.prod(growths, start=float(recipe.batch_size or 0)))
 
 
+def _moved_bytes(data: Dataset, shape: Shape, device: torch.device) -> int:
+    """The data, if it is elsewhere. Even mini-batches end with all of it on the device, to calibrate."""
+    features = 12 * shape.sparse_entries or 4 * shape.nodes * shape.features
+    return 0 if data.graph.device == device else features + 12 * shape.edges
+
+
 def check_fitting(recipe: Recipe, data: Dataset, device: torch.device) -> None:
     shape = Shape.of(data, int(data.y.masked_fill(~data.train_mask, 0).max()) + 1 if len(data.y) else 0)
-    if shape.nodes == 0 or (free := _short_of(need := fitting_bytes(recipe, shape), device)) is None:
+    moved = _moved_bytes(data, shape, device)
+    if shape.nodes == 0 or (free := _short_of(need := moved + fitting_bytes(recipe, shape), device)) is None:
         return
     for flags, other in _leaner(recipe):
-        if (less := fitting_bytes(other, shape)) <= free:
+        if (less := moved + fitting_bytes(other, shape)) <= free:
             _refuse("training", need, free, device, f"It would need about {_gb(less)} with {flags}")
     _refuse("training", need, free, device, "Mini-batches and a narrower model would not be enough")
 
@@ -110,6 +117,7 @@ def _leaner(recipe: Recipe) -> Iterator[tuple[str, Recipe]]:
 def check_predicting(recipe: Recipe, data: Dataset, classes: int, device: torch.device) -> None:
     shape = Shape.of(data, classes)
     need = predicting_bytes(recipe, shape) - _structure_bytes(recipe, shape)  # which `fit` may have built
+    need += _moved_bytes(data, shape, device)
     if (free := _short_of(need, device)) is not None:
         _refuse("prediction", need, free, device, "A model fitted with a lower --set hidden=… needs less")
 

@@ -4,6 +4,7 @@ import math
 import re
 
 import pytest
+import torch
 
 import graphuq as gq
 from graphuq.cli.options import parse_settings
@@ -43,6 +44,15 @@ def test_a_scaled_copy_of_the_features_counts(features, entries):
         assert (
             estimate(recipe, shape) > 4 * 1000 * 5000 > estimate(recipe.updated({"features": "raw"}), shape)
         )
+
+
+def test_data_that_has_yet_to_move_to_the_device_counts(monkeypatch):
+    wide, recipe = gq.synthetic_graph(1000, 0, 1000, 2), find_recipe("gcn", None, {"batch_size": 1})
+    monkeypatch.setenv(memory.LIMIT, str(0.5 * wide.x.nbytes / 1e9))
+    for check, arguments in ((memory.check_fitting, ()), (memory.check_predicting, (2,))):
+        check(recipe, wide, *arguments, torch.device("cpu"))
+        with pytest.raises(MemoryError, match="more on meta"):
+            check(recipe, wide, *arguments, torch.device("meta"))
 
 
 def test_what_no_option_helps_is_said_and_can_be_overruled(data, monkeypatch):
