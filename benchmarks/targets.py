@@ -8,6 +8,8 @@ from .records import OURS, Record, ratios, timed
 
 Figure = Callable[[Record], float | None]  # None where the case lacks a contender that it needs
 
+_PLAIN_TORCH = ("tuned_torch", "embedding_bag", "compacted", "compiled")
+
 
 def _times(peer: str) -> Figure:
     return lambda case: ratios(case).get(peer)
@@ -15,6 +17,12 @@ def _times(peer: str) -> Figure:
 
 def _best_peer(case: Record) -> float | None:
     return min(ratios(case).values(), default=None)
+
+
+def _best_of_torch(case: Record) -> float | None:
+    """Tuned torch is MKL or cuSPARSE. On some processors another product of torch's own is faster."""
+    known = ratios(case)
+    return min((known[peer] for peer in _PLAIN_TORCH if peer in known), default=None)
 
 
 def _behind(prefix: str) -> Figure:
@@ -66,6 +74,7 @@ def _against_both(
     work: str, counts: Callable[[Record], bool], tuned: float, pyg: float, mean_of: int | None = None
 ) -> Iterator[Target]:
     yield Target(work, counts, "tuned torch", _times("tuned_torch"), tuned, mean_of=mean_of)
+    yield Target(work, counts, "its fastest variant", _best_of_torch, tuned, mean_of=mean_of)
     yield Target(work, counts, "PyG", _times("pyg"), pyg, mean_of=mean_of)
 
 

@@ -30,17 +30,18 @@ class Dropout {
   // Writes the features [first, end) of `count` rows from `row`, where rows count samples and then nodes.
   GRAPHUQ_INLINE void apply(int64_t row, int64_t count, int64_t first, int64_t end, T* out,
                             int64_t stride) const {
-    if (draws_) {
-      gated_ ? run<true, true>(row, count, first, end, out, stride)
-             : run<true, false>(row, count, first, end, out, stride);
-    } else {
-      gated_ ? run<false, true>(row, count, first, end, out, stride)
-             : run<false, false>(row, count, first, end, out, stride);
-    }
+    const auto with_flags = [&](auto drawn, auto gated) {
+      x_.samples == 1 ? run<drawn(), gated(), true>(row, count, first, end, out, stride)
+                      : run<drawn(), gated(), false>(row, count, first, end, out, stride);
+    };
+    const std::true_type yes;
+    const std::false_type no;
+    if (draws_) return gated_ ? with_flags(yes, yes) : with_flags(yes, no);
+    gated_ ? with_flags(no, yes) : with_flags(no, no);
   }
 
  private:
-  template <bool Drawn, bool Gated>
+  template <bool Drawn, bool Gated, bool OneSample>
   void run(int64_t row, int64_t count, int64_t first, int64_t end, T* out, int64_t stride) const {
     const Array<T> x = x_, active = active_;
     const std::optional<Draws> draws = draws_;
@@ -49,7 +50,7 @@ class Dropout {
     const T* standard = standard_;
     const uint32_t salt_step = Drawn ? draws->salt(1, 0) - draws->salt(0, 0) : 0;
     for (int64_t node = row / x.samples, sample = row % x.samples; count > 0; ++node, sample = 0) {
-      const int64_t samples = std::min(count, x.samples - sample);
+      const int64_t samples = OneSample ? 1 : std::min(count, x.samples - sample);
       const uint32_t row_code = Drawn ? draws->row_code(uint32_t(node)) + draws->salt(sample, 0) : 0;
       const auto write = [&](int64_t column, int lanes) __attribute__((always_inline)) {
         const T *from = x.at(node, sample) + column, *signs = active.at(node, sample) + column;

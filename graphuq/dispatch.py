@@ -28,6 +28,19 @@ def kernels_for(tensor: torch.Tensor) -> Any:
     return _back_end("cpu" if tensor.is_cpu else tensor.device.type)
 
 
+def is_traced() -> bool:
+    """Under `torch.compile` or a transform such as `vmap`."""
+    return torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active()
+
+
+def may_go_back(*tensors: torch.Tensor) -> bool:
+    """Whether a backward pass may follow. Under `vmap`, a tensor does not tell."""
+    if not torch.is_grad_enabled():
+        return False
+    is_transformed = not torch.compiler.is_compiling() and is_traced()
+    return is_transformed or any(tensor.requires_grad for tensor in tensors)
+
+
 def _dispatch_keys(tensor: torch.Tensor) -> int:
     return torch._C._dispatch_keys(tensor).raw_repr()
 
@@ -44,7 +57,7 @@ def _needs_no_dispatch(arguments: tuple[Any, ...]) -> bool:
     """Ordinary CPU tensors, with nothing listening: no subclass, lazy zeros, batching, mode or tracer."""
     if torch._C._len_torch_dispatch_stack() or torch._C._is_tracing():
         return False
-    for argument in arguments:
+    for argument in arguments[:4]:  # a caller's tensors come first, and the rest are our own
         if isinstance(argument, torch.Tensor) and _dispatch_keys(argument) not in _PLAIN:
             return False
     return True
@@ -88,10 +101,12 @@ def differentiable(op: Any, setup: Callable[..., None], backward: Callable[..., 
     rule = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
     function: Any = type(op.__name__.partition(".")[0], (torch.autograd.Function,), rule)
 
+    apply = super(torch.autograd.Function, function).apply  # type: ignore[misc]  # less its care for `vmap`
+
     def call(*arguments: Any) -> Any:
-        if torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active():
+        if is_traced():
             return op(*arguments)
-        return function.apply(*arguments) if torch.is_grad_enabled() else below_autograd(*arguments)
+        return apply(*arguments) if torch.is_grad_enabled() else below_autograd(*arguments)
 
     return call
 

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from .dispatch import kernels_for, operator
+from .dispatch import is_traced, kernels_for, operator
 from .locality import visiting_order
 
 Form = TypeVar("Form")
@@ -98,7 +98,7 @@ class Pattern(Cached):
 
     def visits(self) -> Tensor | None:
         """The order in which a CPU kernel had best visit the rows, either way. Ask once for each use."""
-        if "visits" in self._forms or torch.compiler.is_compiling():
+        if "visits" in self._forms or is_traced():
             return self._forms.get("visits")
         self._uses += 1
         if (

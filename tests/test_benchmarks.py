@@ -140,7 +140,7 @@ def test_a_mean_says_what_it_covers_and_losses_are_shown():
         record("a", "aggregate", 64, graphuq=1.0, tuned_torch=8.0, pyg=80.0),
         record("b", "aggregate", 256, graphuq=1.0, tuned_torch=2.0, pyg="does not fit in memory"),
     ]
-    tuned, pyg, best = tables.targets(cases, "cpu", only_measured=True).splitlines()[2:]
+    tuned, _, pyg, best = tables.targets(cases, "cpu", only_measured=True).splitlines()[2:]
     assert "2.00×" in tuned and "3 of 12: width 16, 64 on a; width 256 on b" in tuned
     assert "40.0×" in pyg and "2 of 12: width 16, 64 on a " in pyg and "yes" not in pyg
     assert "0.500×" in best and "**no**" in best

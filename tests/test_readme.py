@@ -1,11 +1,14 @@
 """The README's examples run as they are written, and the manual's links lead somewhere."""
 
+import os
 import re
 import shlex
 from pathlib import Path
 
 import pandas as pd
 import pytest
+
+import graphuq as gq
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -17,7 +20,9 @@ def blocks(language):
     )
 
 
-def test_the_python_example(data_folder):
+def test_the_python_example(monkeypatch):
+    if not os.environ.get("GRAPHUQ_DATA"):  # nothing is downloaded: a generated graph takes Cora's place
+        monkeypatch.setattr(gq, "load", lambda name: gq.synthetic_graph(2708, 10556, 1433, 7))
     [program], shown = blocks("python"), {}
     exec(program, shown)
     assert shown["accuracy"] > 0.8 and shown["hidden"].shape == (2708, 64)

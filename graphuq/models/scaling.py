@@ -115,7 +115,9 @@ class Scaler(torch.nn.Module):
     def forward(self, x: Tensor) -> Features:
         x = x.detach()
         if self.kind == "standard":
-            pending = DenseFeatures(x.to_dense(), standard=torch.stack([self.centre, self.scale]))
+            pending = DenseFeatures(
+                x.to_dense().contiguous(), standard=torch.stack([self.centre, self.scale])
+            )
             is_large = x.is_cpu and x.dtype == torch.float32 and pending.x.nbytes > _LARGE_BYTES
             return pending if is_large else densified(pending, x.dtype)
         if self.kind == "tf-idf":

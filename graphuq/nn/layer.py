@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ..adjacency import Adjacency
 from ..checks import check_count
+from ..dispatch import is_traced
 from ..graph import graph_for
 from ..ops.features import Features, as_features
 from ..ops.masks import Key, Seed
@@ -61,6 +62,6 @@ class GraphLayer(torch.nn.Module):
         """`out` is the layer's own. Unless backward will read it, the bias is added in place."""
         if self.bias is None:
             return out
-        if not (is_saved and torch.is_grad_enabled()) and out.dtype == self.bias.dtype:
-            return out.add_(self.bias)
-        return out + self.bias
+        if (is_saved and torch.is_grad_enabled()) or out.dtype != self.bias.dtype or is_traced():
+            return out + self.bias
+        return out.add_(self.bias)

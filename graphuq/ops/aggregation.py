@@ -9,9 +9,9 @@ from graphuq_kernels.spec import RATE_MARGIN, Csr, Mask, compute_dtype
 
 from ..adjacency import Adjacency
 from ..checks import check_count, check_floats, check_probability
-from ..dispatch import differentiable, kernels_for, operator, refuse_second_order
+from ..dispatch import differentiable, kernels_for, may_go_back, operator, refuse_second_order
 from ..graph import Graph, graph_for
-from .masks import MASK_SCHEMA, as_key, flatten, unflatten
+from .masks import MASK_SCHEMA, as_key, flatten, transposed, unflatten
 from .samples import drop_sample_axis, with_sample_axis
 
 _CSR = "Tensor offsets, Tensor columns, Tensor? weights, Tensor? visits"
@@ -52,8 +52,7 @@ def masked_product(adjacency: Adjacency, x: Tensor, mask: Mask | None) -> Tensor
             f"by {x.shape[0]} rows on {x.device}"
         )
     dtype = compute_dtype(x.dtype)
-    learns_rate = mask is not None and mask.drop.requires_grad
-    goes_back = torch.is_grad_enabled() and (x.requires_grad or learns_rate)
+    goes_back = may_go_back(x) if mask is None else may_go_back(x, mask.drop)
     transpose = adjacency.csr(True, dtype)[:3] if goes_back else (None, None, None)
     return _aggregate(x, *adjacency.walk(False, dtype), *transpose, *flatten(mask))
 
@@ -90,7 +89,9 @@ def _weight_gradient(grad: Tensor, x: Tensor, *arguments: Any) -> Tensor:
 
 def _setup(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     x, *tensors, ctx.temperature, ctx.draws = inputs
-    weights, drop = tensors[2], tensors[8]
+    # Not among the saved tensors: under activation checkpointing, only the second run may have an order.
+    ctx.visits = tensors.pop(3)
+    weights, drop = tensors[2], tensors[7]
     ctx.to_x = x.requires_grad
     ctx.to_weights = weights is not None and weights.requires_grad
     ctx.to_drop = ctx.temperature > 0 and drop.requires_grad
@@ -99,13 +100,14 @@ def _setup(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 
 def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     x, *tensors, seed, drop = ctx.saved_tensors
-    csr, transpose = tensors[:4], [*tensors[4:], tensors[3]]  # one order of visits serves both
-    mask = unflatten(seed, drop, ctx.temperature, ctx.draws)
-    transposed_mask = flatten(None if mask is None else mask.transpose())
+    csr, transpose = [*tensors[:3], ctx.visits], [*tensors[3:], ctx.visits]
+    mask, transposed_mask = (
+        (seed, drop, ctx.temperature, draws) for draws in (ctx.draws, transposed(ctx.draws))
+    )
     grad_x = grad_weights = grad_drop = None
     if ctx.to_weights:
         refuse_second_order("aggregation with learnt edge weights")
-        grad_weights = _weight_gradient(grad, x, *csr, *flatten(mask))
+        grad_weights = _weight_gradient(grad, x, *csr, *mask)
     if ctx.to_drop:
         refuse_second_order("aggregation with a learnt drop rate")
         grad_x, grad_logit = _relaxed_backward(grad, x, *transpose, *transposed_mask)

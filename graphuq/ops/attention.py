@@ -8,7 +8,7 @@ from torch import Tensor
 from graphuq_kernels.spec import Csr, Mask, compute_dtype
 
 from ..checks import check_finite_number, check_floats, check_probability, check_values
-from ..dispatch import differentiable, kernels_for, operator, refuse_second_order
+from ..dispatch import differentiable, kernels_for, may_go_back, operator, refuse_second_order
 from ..graph import Graph, graph_for
 from ..pattern import Pattern
 from .masks import MASK_SCHEMA, as_key, flatten, kept_edges, unflatten
@@ -61,7 +61,7 @@ def masked_attention(
     pattern: Pattern, x: Tensor, source_score: Tensor, target_score: Tensor, slope: float, mask: Mask | None
 ) -> Tensor:
     scores = [score.to(compute_dtype(x.dtype)) for score in (source_score, target_score)]
-    goes_back = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in (x, *scores))
+    goes_back = may_go_back(x, *scores)
     transpose = pattern.grouped(True) if goes_back else (None, None)
     return _attend(x, *scores, slope, *pattern.grouped(False), *transpose, pattern.visits(), *flatten(mask))[
         0
@@ -126,6 +126,7 @@ def _attend_backward(
 
 def _setup(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor, Tensor]) -> None:
     x, source_score, target_score, ctx.slope, *graph_and_mask, ctx.temperature, ctx.draws = inputs
+    ctx.visits = graph_and_mask.pop(4)  # as in aggregation
     ctx.mark_non_differentiable(*output[1:])
     ctx.save_for_backward(x, source_score, target_score, *graph_and_mask, *output)
 
@@ -134,7 +135,15 @@ def _backward(ctx: Any, grad: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
     refuse_second_order("attention")
     saved = ctx.saved_tensors
     gradients = _attend_backward(
-        *saved[:3], ctx.slope, *saved[3:10], ctx.temperature, ctx.draws, *saved[10:], grad
+        *saved[:3],
+        ctx.slope,
+        *saved[3:7],
+        ctx.visits,
+        *saved[7:9],
+        ctx.temperature,
+        ctx.draws,
+        *saved[9:],
+        grad,
     )
     return *gradients, *[None] * 10
 

@@ -76,7 +76,9 @@ def _dropout_linear_gradient(x: Tensor, grad: Tensor, relu: bool, standard: Any,
 def _setup_product(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     x, weight, ctx.relu, standard, seed, drop, *ctx.draws = inputs
     ctx.to_x, ctx.to_weight = x.requires_grad, weight.requires_grad
-    ctx.save_for_backward(x, weight, standard, seed, drop)
+    # No more than the gradients need, like torch's product: the caller may change the rest in place.
+    needed = x if ctx.to_weight or ctx.relu else None, weight if ctx.to_x else None
+    ctx.save_for_backward(*needed, standard, seed, drop)
 
 
 def _product_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
@@ -92,7 +94,7 @@ def _product_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         inputs = dense_dropout(x, unflatten(*mask), ctx.relu, standard)
         grad_weight = grad.flatten(0, -2).t() @ inputs.flatten(0, -2)
     elif ctx.to_weight:
-        grad_weight = _dropout_linear_gradient(x, grad, ctx.relu, standard, *mask).t()
+        grad_weight = _dropout_linear_gradient(x, grad, ctx.relu, standard, *mask).t().contiguous()
     return grad_x, grad_weight, *[None] * 6
 
 

@@ -71,6 +71,11 @@ def flatten(mask: Mask | None) -> tuple[Tensor | None, Tensor | None, float, lis
     return mask.seed, mask.drop, mask.temperature, [0 + field for field in mask[3:]]  # flags become ints
 
 
+def transposed(draws: list[Any]) -> list[Any]:
+    """The flat form of `Mask.transpose`."""
+    return [*draws[:-1], 1 - draws[-1]] if draws else draws
+
+
 def unflatten(seed: Any, drop: Any, temperature: float, draws: list[Any]) -> Mask | None:
     return None if seed is None else Mask(seed, drop, temperature, *draws)
 

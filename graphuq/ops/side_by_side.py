@@ -18,11 +18,12 @@ def side_by_side(count: int, work: Callable[[int], _Result], collect: Callable[[
 
     tasks, turn = iter(range(count)), threading.Condition()
     collected, failures = 0, list[BaseException]()
+    inference = torch.is_inference_mode_enabled()  # which each thread has its own of
 
     def serve() -> None:
         nonlocal collected
         try:
-            with torch.no_grad():
+            with torch.inference_mode(inference), torch.no_grad():
                 for task in tasks:
                     result = work(task)
                     with turn:

@@ -47,12 +47,13 @@ DEPARTURES = {
         - The L2 term is weighted by the keep rate, as the variational bound has it; the authors' code takes
           the drop rate.
         - gcn-do, gcn-de and gcn-do-de have fixed rates of 0.5, and were tuned less than the learnt models.
+          The last two draw once for both directions of an edge and then renormalise, as DropEdge does.
         - Learnt rates start at a drop rate of 0.2, and have feature dropout of 0.5 beside them. From 0.5, L2
           erases a 4-layer network before it learns.
-        - Over 2 layers the weights are averaged, since accuracy wavers by two points between epochs, and the
-          KL weight of relaxed masks is 0.01, not 1.
-        - Over 4 layers L2 is 0.0005, and learnt rates renormalise, with dropout of 0.2. Unscaled masks shrink
-          the signal in each layer.
+        - With more than 2 layers the weights are averaged, since accuracy wavers by two points between
+          epochs, and the KL weight of relaxed masks is 0.01, not 1.
+        - With more than 4 layers L2 is 0.0005, and learnt rates renormalise, with dropout of 0.2. Unscaled
+          masks shrink the signal in each layer.
         - Learnt rates on Cora at 4 layers take dropout of 0.8 in training only, Adam at 0.02, L2 0.002 and
           symmetric normalisation.
         - Learnt rates on Citeseer take L2 0.03 and no bias. At 4 layers they renormalise and start at 0.5,

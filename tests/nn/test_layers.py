@@ -207,3 +207,29 @@ def test_bad_calls_are_named(new_layer):
 def test_bad_options_are_named(layer, options, message):
     with pytest.raises(ValueError, match=message):
         layer(**{"in_channels": 5, "out_channels": 3} | options)
+
+
+@pytest.mark.parametrize("layer", [nn.GCNConv, nn.GATConv, nn.GDCConv])
+def test_a_tall_input_is_held_no_longer_than_torchs_product_holds_it(layer):
+    graph, conv = Graph(torch.randint(1100, (2, 3000)), 1100), layer(4, 4).eval()
+    x = torch.randn(1100, 4, requires_grad=True)
+    assert torch.autograd.grad(conv(x, graph).sum(), conv.lin.weight)[0].is_contiguous()
+
+    loss = conv(x.detach(), graph).sum()
+    with torch.no_grad():
+        conv.lin.weight *= 2
+    loss.backward()
+
+    hidden = x.clone()
+    hidden += conv.requires_grad_(False)(hidden, graph)
+    assert_close(*(torch.autograd.grad(out.sum(), x) for out in (hidden, x + conv(x, graph))))
+
+
+@pytest.mark.parametrize("layer", [nn.GCNConv, nn.GATConv])
+def test_vmap_over_inputs_or_biases(layer):
+    graph, conv, x = messy_graph(), layer(5, 3).double(), randn(2, NODES, 5)
+    batched = torch.vmap(lambda one: conv(one, graph))(x)
+    assert_same_function(batched, torch.stack([conv(one, graph) for one in x]), [x, conv.lin.weight])
+    biases = randn(2, 3)
+    biased = torch.vmap(lambda bias: torch.func.functional_call(conv, {"bias": bias}, (x[0], graph)))(biases)
+    assert_close(biased, conv(x[0], graph) + biases[:, None])

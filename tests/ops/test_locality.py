@@ -3,6 +3,7 @@
 import pytest
 import torch
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 
 import graphuq as gq
 from graphuq import locality, nn
@@ -50,3 +51,17 @@ def test_results_keep_their_bits(layer, data, monkeypatch):
         results.append((out, torch.autograd.grad(out.square().sum(), list(conv.parameters()))))
     assert graph.adjacency.pattern.visits() is not None
     assert_close(results[2], results[0], rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("layer", [nn.GCNConv, nn.GATConv])
+def test_an_order_may_appear_between_checkpointings_two_runs(layer, data):
+    graph, conv, x = gq.Graph(data.graph.edge_index), layer(6, 6), data.x.clone().requires_grad_()
+    out = checkpoint(conv, checkpoint(conv, x, graph, use_reentrant=False), graph, use_reentrant=False)
+    assert_close(*(torch.autograd.grad(one.sum(), x) for one in (out, conv(conv(x, graph), graph))))
+    assert graph.adjacency.pattern.visits() is not None
+
+
+def test_no_order_is_drawn_under_vmap(data):
+    graph = gq.Graph(data.graph.edge_index)
+    outs = [torch.vmap(lambda x: gq.ops.aggregate(graph, x))(data.x[None])[0] for _ in range(3)]
+    assert_close(outs[2], gq.ops.aggregate(graph, data.x))

@@ -1,6 +1,7 @@
 """The GCN recipes' bare kernel calls against the layers under autograd."""
 
 import dataclasses
+import threading
 
 import pytest
 import torch
@@ -80,6 +81,18 @@ def test_a_prediction_has_the_same_bits_at_any_thread_count(threads, monkeypatch
         threads(count)
         results.append(vars(trainer.backbone.measure(*trainer.inputs, trainer.key, 150)))
     assert_close(results[1:], results[:1] * 2, rtol=0, atol=0)
+
+
+def test_every_thread_is_in_the_callers_inference_mode(threads):
+    def work(task):
+        everyone.wait(timeout=60)
+        return torch.is_inference_mode_enabled(), torch.is_grad_enabled()
+
+    threads(2)
+    everyone, modes = threading.Barrier(2), []
+    with torch.inference_mode():
+        side_by_side(2, work, modes.append)
+    assert modes == [(True, False)] * 2
 
 
 @pytest.mark.parametrize("failure", [ValueError, KeyboardInterrupt])
