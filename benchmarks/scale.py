@@ -31,6 +31,7 @@ Figures = dict[str, Any]
 REDDIT = 233_000, 115_000_000, 602, 41
 PRODUCTS = 2_400_000, 124_000_000, 100, 47
 SPARSE = 600_000, 3_000_000, 32, 20
+_INTERPRETER = 500_000_000  # bytes, with torch and numba
 
 
 def _timed(work: Callable[[], Any]) -> tuple[Any, float]:
@@ -44,7 +45,9 @@ def fit_and_predict(
     """The peak includes generating the graph. `added` is how far it rose after that."""
     data = gq.synthetic_graph(*shape)
     generating, holding = kernel_bytes("VmHWM"), kernel_bytes("VmRSS")
-    settings |= {"epochs": epochs, "teacher_epochs": epochs, "samples": samples}
+    settings |= {"epochs": epochs, "samples": samples} | (
+        {} if model == "auto" else {"teacher_epochs": epochs}
+    )
     Path("/proc/self/clear_refs").write_text("5")  # restarts the peak
     result = gq.fit(data, model, seed=0, **settings).predict(data, seed=0)
     return {
@@ -106,16 +109,19 @@ JOBS: dict[str, Callable[[], Figures]] = {
         f"sparse-{model}": partial(fit_and_predict, SPARSE, model, **_SHORT)
         for model in ("gcn", "s-bgcn-t-k", "s-bgat-t-k", "gcn-bbgdc")
     },
+    "sparse-auto": partial(fit_and_predict, SPARSE, "auto", **_SHORT),
     "sparse-4-layers": partial(fit_and_predict, SPARSE, "s-bgcn-t-k", **_SHORT, layers=4),
     "sparse-batches": partial(fit_and_predict, SPARSE, "s-bgcn-t-k", **_SHORT, batch_size=128),
 }
 
 
 def _formula(figures: Figures) -> Figures:
+    """The whole process's peak as docs/scaling.md works it out."""
     if "model" not in figures:
         return {}
-    recipe = find_recipe(figures["model"], None, figures["settings"])
-    return {"formula": fitting_bytes(recipe, Shape(*figures["shape"]))}
+    shape, recipe = Shape(*figures["shape"]), find_recipe(figures["model"], None, figures["settings"])
+    data = 4 * shape.nodes * shape.features + 12 * shape.edges
+    return {"formula": _INTERPRETER + data + fitting_bytes(recipe, shape)}
 
 
 def main() -> None:

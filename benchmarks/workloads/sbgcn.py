@@ -150,9 +150,12 @@ class FitAndPredict(_Sbgcn):
         return lambda: start().fit_and_predict(teacher, student)
 
     def check(self, peer: str, run: Run) -> None:
-        """A short run without dropout ends as ours does. The ramp is steep, so that the teacher tells."""
-        short = self.changed(dropout=0.0, epochs=10, teacher_epochs=10, teacher_ramp=5, samples=2)
-        _assert_same_measures(short.prepare(peer)(), short.graphuq()(), tolerance=1e-2)
+        """A short run without dropout ends as ours does. The ramp is steep, so that the teacher tells.
+
+        Adam amplifies rounding: by ten epochs on Amazon Photo, two peers differ from each other by 4e-3.
+        """
+        short = self.changed(dropout=0.0, epochs=3, teacher_epochs=3, teacher_ramp=2, samples=2)
+        _assert_same_measures(short.prepare(peer)(), short.graphuq()(), tolerance=1e-3)
 
 
 def _assert_same_measures(

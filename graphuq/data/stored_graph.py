@@ -31,7 +31,7 @@ class _SortedBySource(Pattern):
 
     @property
     def source(self) -> Tensor:
-        return self.cached("source", lambda: rows_of(self._offsets, self.num_edges))
+        return rows_of(self._offsets, self.num_edges)  # not kept, as nothing else of a mapped graph is
 
 
 def graph_parts(graph: Graph) -> tuple[dict[str, Any], dict[str, Tensor]]:

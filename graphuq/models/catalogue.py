@@ -67,7 +67,7 @@ def _gdc(dataset: str | None, asked: Settings) -> Settings:
     }
 
 
-# Where validation accuracy asked for changes to the authors' settings; docs/reproduction.md gives the reasons.
+# Where validation accuracy asked for changes to the authors' settings; docs/reproduction.md says why.
 _LEARNT: Settings = {"learn": "beta-bernoulli", "drop": 0.2, "dropout": 0.5}
 _LEARNT_SHALLOW: dict[str | None, Settings] = {"citeseer": {"l2": 0.03, "bias": False}}
 _LEARNT_MIDDLING: dict[str | None, Settings] = {

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -10,7 +11,8 @@ from torch import Tensor
 from ..adjacency import Adjacency
 from ..graph import Graph
 from ..ops.aggregation import masked_product
-from ..ops.features import Features, SparseFeatures, densified, dropout, linear
+from ..ops.dense import transposed_product
+from ..ops.features import DenseFeatures, Features, SparseFeatures, dropout, linear
 from ..ops.masks import Key
 from ..pattern import Pattern
 
@@ -43,16 +45,20 @@ def log_degrees(graph: Graph) -> Tensor:
     return torch.cat([own, masked_product(graph.adjacency.normalized("row"), own, None)], dim=1)
 
 
-def transposed(x: Features) -> Features:
-    if not isinstance(x, SparseFeatures):
-        return densified(x, torch.float32).t()
+def summing_over_nodes(x: Features) -> Callable[[Tensor], Tensor]:
+    """The function from values [N, K] to xᵀ · values."""
+    if isinstance(x, Tensor):
+        return lambda values: x.t() @ values
+    if isinstance(x, DenseFeatures):
+        return lambda values: transposed_product(x.x, values, x.standard)
     entries = x.entries
     pattern = Pattern(entries.pattern.target, entries.pattern.source, *x.shape, num_loops=0)
-    return SparseFeatures(Adjacency(pattern, entries.weight(entries.dtype)))
+    columns = SparseFeatures(Adjacency(pattern, entries.weight(entries.dtype)))
+    return lambda values: linear(columns, values.t())
 
 
 def mean_row(x: Features) -> Tensor:
-    return linear(transposed(x), torch.ones(1, x.shape[0], device=x.device))[:, 0] / x.shape[0]
+    return summing_over_nodes(x)(torch.ones(x.shape[0], 1, device=x.device))[:, 0] / x.shape[0]
 
 
 @dataclass(frozen=True)

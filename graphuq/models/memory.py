@@ -52,7 +52,8 @@ def predicting_bytes(recipe: Recipe, shape: Shape) -> int:
     """What `predict` adds to the data and the model: float64 sums, and one layer's activations."""
     # The default recipe holds the encodings of both its experts, and their verdicts as they spread.
     last = 2 * recipe.hidden + 5 * shape.classes if recipe.backbone == "blend" else 2 * shape.classes
-    floats = 2 * (shape.classes + 4) + max(3 * recipe.hidden, last) + _scaled_floats(recipe, shape)
+    widest = (2 if recipe.backbone == "gcn" else 3) * recipe.hidden
+    floats = 2 * (shape.classes + 4) + max(widest, last) + _scaled_floats(recipe, shape)
     return _structure_bytes(recipe, shape) + 4 * shape.nodes * floats
 
 
@@ -63,8 +64,6 @@ def fitting_bytes(recipe: Recipe, shape: Shape) -> int:
     targets = shape.classes * (recipe.prior_weight > 0)
     if recipe.batch_size is None:
         targets += shape.classes * (recipe.teacher != "none")
-        if recipe.backbone == "blend" and not shape.sparse_entries:
-            floats = max(floats, shape.features)  # its principal components come from a standardised copy
         floats += targets + _scaled_floats(recipe, shape)
         training = _structure_bytes(recipe, shape) + 4 * shape.nodes * floats
     else:

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from ..ops.features import DenseFeatures, densified, linear
+from ..ops.features import DenseFeatures, densified
 from ..rows import by_rows
-from .context import Context, transposed
+from .context import Context, summing_over_nodes
 
 _COMPONENTS, _ITERATIONS = 48, 3
 _ANCHORS, _SHARPNESS = 512, 8.0
@@ -37,10 +37,10 @@ class Novelty(torch.nn.Module):
 
     def fit(self, context: Context, labels: Tensor, generator: torch.Generator) -> None:
         self.directions.copy_(torch.randn(self.directions.shape, generator=generator))
-        columns = transposed(context.x)
+        sum_over_nodes = summing_over_nodes(context.x)
         for _ in range(_ITERATIONS):  # subspace iteration
             rows = context.spread(context.project(self.directions))
-            self.directions.copy_(torch.linalg.qr(linear(columns, (rows - rows.mean(0)).t())).Q.t())
+            self.directions.copy_(torch.linalg.qr(sum_over_nodes(rows - rows.mean(0))).Q.t())
 
         points, labelled = self._embed(context), labels >= 0
         for label, prototype in enumerate(self.prototypes):

@@ -29,6 +29,11 @@ def dense_product(
     return _dropout_linear(x, weight, relu, standard, *flatten(mask))
 
 
+def transposed_product(x: Tensor, values: Tensor, standard: Tensor | None) -> Tensor:
+    """The standardised xᵀ · values, with no copy of x and no gradient."""
+    return _dropout_linear_gradient(x, values.detach(), False, standard, *flatten(None))
+
+
 @operator(
     f"dropout(Tensor x, Tensor? active, bool relu, {MASK_SCHEMA}) -> Tensor",
     fake=lambda x, *_: x.new_empty(x.shape),
