@@ -29,8 +29,8 @@ def test_the_option_that_is_named_fits(name, option, data, monkeypatch):
 
 
 def test_the_default_recipe_names_another_where_its_own_settings_cannot_help(monkeypatch):
-    wide = gq.synthetic_graph(20_000, 20_000, 200, 2)  # it copies these features, at any width
-    monkeypatch.setenv(memory.LIMIT, str(0.7 * wide.x.nbytes / 1e9))
+    wide = gq.synthetic_graph(20_000, 20_000, 4, 100)  # it holds seven floats per class, at any width
+    monkeypatch.setenv(memory.LIMIT, str(4 * 20_000 * 5 * 100 / 1e9))
     with pytest.raises(MemoryError, match="--model s-bgcn-t --set batch_size=") as refusal:
         gq.fit(wide)
     settings = parse_settings(re.findall(r"--set (\w+=\d+)", str(refusal.value)))
