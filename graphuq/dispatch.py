@@ -101,7 +101,7 @@ def differentiable(op: Any, setup: Callable[..., None], backward: Callable[..., 
     rule = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
     function: Any = type(op.__name__.partition(".")[0], (torch.autograd.Function,), rule)
 
-    apply = super(torch.autograd.Function, function).apply  # type: ignore[misc]  # less its care for `vmap`
+    apply = super(torch.autograd.Function, function).apply  # less its care for `vmap`
 
     def call(*arguments: Any) -> Any:
         if is_traced():
