@@ -35,8 +35,10 @@ def test_the_smoke_suite_runs_and_is_published(tmp_path):
     file, page = tmp_path / "results.json", tmp_path / "docs/benchmarks.md"
     options = ["-q", "-p", "no:cacheprovider", "--suite", "smoke", "--seconds", "0", "--threads", "1"]
     command = [sys.executable, "-m", "pytest", "benchmarks", *options, f"--results={file}"]
+    # pytest-benchmark times nothing where it takes itself for one of xdist's workers.
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_XDIST")}
     done = subprocess.run(
-        command, cwd=ROOT, env=os.environ | {"GRAPHUQ_DATA": ""}, capture_output=True, text=True
+        command, cwd=ROOT, env=environment | {"GRAPHUQ_DATA": ""}, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stdout + done.stderr
 

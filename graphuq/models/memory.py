@@ -124,8 +124,8 @@ def check_predicting(recipe: Recipe, data: Dataset, classes: int, device: torch.
 def _refuse(job: str, need: int, free: float, device: torch.device, remedy: str) -> None:
     elsewhere = "--device cpu" if device.type == "cuda" else "mapping the data from a folder of Dataset.save"
     raise MemoryError(
-        f"{job} needs about {_gb(need)} more on {device}, where {_gb(free)} is free. {remedy}; {elsewhere} "
-        f"may help too. To try anyway, set {LIMIT}=inf"
+        f"out of memory: {job} needs about {_gb(need)} more on {device}, where {_gb(free)} is free. "
+        f"{remedy}; {elsewhere} may help too. To try anyway, set {LIMIT}=inf"
     )
 
 
