@@ -8,7 +8,7 @@ from typing import Any
 import pytest
 import torch
 
-from graphuq.files import check_writable
+from graphuq.core.files import check_writable
 
 from . import machine, tables
 from .cases import SUITES

@@ -15,8 +15,8 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler.compiler import CompiledKernel
 
 import graphuq as gq
-from graphuq import dispatch
-from graphuq.pattern import Pattern
+from graphuq.core import dispatch
+from graphuq.graph.pattern import Pattern
 from graphuq_kernels import gpu
 
 _NODES, _DEGREE, _WIDTH = 2708, 4, 64

@@ -9,8 +9,8 @@ import json
 from pathlib import Path
 from typing import Any
 
-from graphuq.files import write_text
-from graphuq.storage import Format
+from graphuq.core.files import write_text
+from graphuq.core.storage import Format
 
 FORMAT = Format("benchmark results", 2, was_unnamed=True)
 OURS, CAPTURED = "graphuq", "captured"

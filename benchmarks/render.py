@@ -4,7 +4,7 @@ import argparse
 import functools
 from pathlib import Path
 
-from graphuq.files import write_text
+from graphuq.core.files import write_text
 
 from . import chart, tables
 from .records import Results

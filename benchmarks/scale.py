@@ -19,12 +19,12 @@ import scipy.sparse
 import torch
 
 import graphuq as gq
-from graphuq.files import check_writable, write_text
+from graphuq.core.files import check_writable, write_text
+from graphuq.core.keys import as_key
 from graphuq.models.catalogue import find_recipe
 from graphuq.models.footprint import Shape, fitting_bytes
 from graphuq.models.ignored import heeded_settings
-from graphuq.ops.masks import as_key
-from graphuq.training import start_training
+from graphuq.training.start import start_training
 
 from .resident import kernel_bytes
 

@@ -4,13 +4,16 @@ import importlib
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from . import calibration, diagnostics, nn, ops, scores
+from . import calibration, data, diagnostics, nn, ops, scores
 from .data import Dataset, load, read_graph, synthetic_graph
-from .gkde import gkde_prior
 from .graph import Graph
+from .graph.gkde import gkde_prior
+from .models.fitting import fit
 from .models.model import Model, load_model
 from .models.prediction import Prediction
-from .training import fit
+
+# isort: split
+from . import _compat  # last, since it adds old names to the modules above
 
 if TYPE_CHECKING:
     from . import plots
@@ -23,6 +26,7 @@ __all__ = [
     "Model",
     "Prediction",
     "calibration",
+    "data",
     "diagnostics",
     "fit",
     "gkde_prior",

@@ -8,13 +8,13 @@ from fractions import Fraction
 import torch
 from torch import Tensor
 
-from .checks import check_count, check_floats, check_probability
-from .class_checks import Indices, check_finite, check_probs, checked_labels, checked_nodes
+from .core.checks import check_count, check_floats, check_probability
+from .core.class_checks import Indices, check_finite, check_probs, checked_labels, checked_nodes
+from .core.keys import as_key
+from .core.rows import by_rows
+from .core.temperature import fit_temperature
 from .graph import Graph
-from .ops.masks import as_key
-from .rows import by_rows
 from .scores import smooth
-from .temperature import fit_temperature
 
 __all__ = [
     "brier",

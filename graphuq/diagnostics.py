@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from .checks import check_floats, check_values
+from .core.checks import check_floats, check_values
 from .graph import Graph, graph_for
 from .ops import aggregate
 

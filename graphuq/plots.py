@@ -22,8 +22,8 @@ from sklearn.metrics import average_precision_score, precision_recall_curve, roc
 from torch import Tensor
 
 from .calibration import confidence_bins, ece
-from .checks import check_count, check_floats
-from .class_checks import check_finite
+from .core.checks import check_count, check_floats
+from .core.class_checks import check_finite
 from .diagnostics import pavpu
 
 __all__ = ["accuracy_kept", "error_curves", "ood_curves", "pavpu_curves", "reliability", "tsne_maps"]

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from .checks import check_count, check_floats, check_probability
-from .class_checks import Indices, check_finite, check_logits, checked_labels, checked_nodes
+from .core.checks import check_count, check_floats, check_probability
+from .core.class_checks import Indices, check_finite, check_logits, checked_labels, checked_nodes
 from .graph import Graph, graph_for
 from .ops import aggregate
 

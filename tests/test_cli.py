@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import graphuq as gq
-from graphuq.evaluation import score
+from graphuq.evaluation.metrics import score
 from graphuq_kernels.cpu import library
 
 from .ops.generated import communities

@@ -9,8 +9,8 @@ from torch.testing import assert_close
 
 import graphuq as gq
 from graphuq.data.splits import make_split
-from graphuq.models.scaling import Scaler
 from graphuq.ops.features import densified
+from graphuq.preprocessing.scaling import Scaler
 
 
 def planted(nodes=400, degree=4, labelled=30, apart=4.0, unlike=False):

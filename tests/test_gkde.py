@@ -5,10 +5,9 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from graphuq import gkde
 from graphuq.data import leave_out, load, synthetic_graph
-from graphuq.gkde import gkde_prior
-from graphuq.graph import Graph
+from graphuq.graph import Graph, gkde
+from graphuq.graph.gkde import gkde_prior
 
 
 def path_graph(num_nodes):

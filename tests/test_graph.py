@@ -14,7 +14,7 @@ from torch_geometric.data import Data
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
 
 from graphuq import Graph, nn, ops
-from graphuq.adjacency import Pattern
+from graphuq.graph.adjacency import Pattern
 
 from .ops.plain import NODES, dense, messy_edges, messy_graph, randn, strided
 

@@ -13,7 +13,7 @@ import graphuq as gq
 from graphuq.data import as_dataset
 from graphuq.models import ignored
 from graphuq.models.catalogue import RECIPES, find_recipe
-from graphuq.models.recipe import FOREIGN_SETTINGS, SETTING_TYPES
+from graphuq.recipe import FOREIGN_SETTINGS, SETTING_TYPES
 
 # Two values of each setting, of which one differs from a recipe's own enough to show in six epochs.
 VALUES = {

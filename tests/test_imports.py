@@ -16,8 +16,8 @@ import graphuq
 import graphuq_kernels
 
 PUBLIC = {
-    "graphuq": "Dataset Graph Model Prediction calibration diagnostics fit gkde_prior load load_model nn ops "
-    "plots read_graph scores synthetic_graph",
+    "graphuq": "Dataset Graph Model Prediction calibration data diagnostics fit gkde_prior load load_model "
+    "nn ops plots read_graph scores synthetic_graph",
     "graphuq.calibration": "brier conformal_scores conformal_sets conformal_threshold ece "
     "fit_temperature nll",
     "graphuq.data": "Dataset as_dataset describe digits leave_out load read_graph synthetic_graph",
@@ -29,7 +29,7 @@ PUBLIC = {
     "dirichlet_uncertainty edge_mask teacher_kl",
 }
 # Each may import only those before it, directly or through any other module.
-LAYERS = ["storage", "dispatch", "pattern", "adjacency", "graph", "ops", "nn", "models", "training", "cli"]
+LAYERS = ["core", "graph", "ops", "nn", "models", "training", "cli"]
 
 
 def python(*arguments, cwd):

@@ -10,13 +10,14 @@ from torch.testing import assert_close
 from torch_geometric.data import Data
 
 import graphuq as gq
-from graphuq import training
-from graphuq.evaluation import score, summarise
+from graphuq.core.keys import as_key
+from graphuq.evaluation.metrics import score, summarise
 from graphuq.models import network
 from graphuq.models.catalogue import find_recipe
 from graphuq.models.objective import Objective
-from graphuq.models.recipe import UNTIL_IT_STOPS
-from graphuq.ops.masks import as_key
+from graphuq.recipe import UNTIL_IT_STOPS
+from graphuq.training import loop
+from graphuq.training.start import start_training
 
 from .ops.generated import communities
 from .ops.plain import assert_same_function, randn
@@ -138,7 +139,7 @@ def test_without_validation_nodes_the_last_epoch_is_kept(data):
 
 
 def start(data, name, **settings):
-    return training.start_training(data, find_recipe(name, None, settings), as_key(0, data.graph.device))
+    return start_training(data, find_recipe(name, None, settings), as_key(0, data.graph.device))
 
 
 def test_epochs_leaves_a_pretrained_teachers_schedule_alone(data):
@@ -266,7 +267,7 @@ def test_any_object_with_the_fields_of_a_dataset_will_do(edges, data):
 
 
 def test_an_open_ended_recipe_ends_even_if_nothing_selects(data, monkeypatch):
-    monkeypatch.setattr(training.loop, "_BLIND_EPOCHS", 10)
+    monkeypatch.setattr(loop, "_BLIND_EPOCHS", 10)
     assert gq.fit(data, "gcn", seed=0, epochs=UNTIL_IT_STOPS, select="last").epoch == 10
 
 

@@ -12,8 +12,8 @@ import torch
 from matplotlib import rc_context
 
 from graphuq import plots
-from graphuq.report import ReportInputs, render
-from graphuq.report_html import picture
+from graphuq.evaluation.report import ReportInputs, render
+from graphuq.evaluation.report_html import picture
 
 CORRECT = torch.tensor([True, True, False, True, False])
 DOUBT = {"doubt": torch.tensor([0.0, 0.2, 0.2, 0.6, 1.0])}
@@ -192,7 +192,7 @@ def test_plotting_libraries_load_only_on_demand_and_pyplot_never():
     script = """
 import sys, graphuq.scores, graphuq.calibration
 assert not {"matplotlib", "sklearn"} & set(sys.modules)
-import graphuq.report
+import graphuq.evaluation.report
 assert "matplotlib.pyplot" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -9,8 +9,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import graphuq as gq
-from graphuq import evaluation, rows
+from graphuq import evaluation
 from graphuq.calibration import conformal_scores, conformal_sets
+from graphuq.core import rows
 from graphuq.models.prediction import set_texts
 
 from .ops.generated import communities

@@ -11,7 +11,7 @@ from torch_geometric.nn.conv.gcn_conv import gcn_norm  # type: ignore[import-unt
 
 import graphuq as gq
 from graphuq.calibration import fit_temperature
-from graphuq.models.recipe import Recipe
+from graphuq.recipe import Recipe
 
 from . import formulas, pyg, tuned
 from .engines import Engine

@@ -6,8 +6,8 @@ from functools import cached_property, partial
 from torch import Tensor
 
 import graphuq as gq
+from graphuq.core.keys import as_key
 from graphuq.ops.aggregation import masked_product
-from graphuq.ops.masks import as_key
 from graphuq_kernels.reference.draws import levels
 from graphuq_kernels.spec import LEVEL_BITS, Mask
 

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 import graphuq as gq
+from graphuq.core.keys import Key, as_key
 from graphuq.ops.features import as_features, densified, dropout, linear
-from graphuq.ops.masks import Key, as_key
 from graphuq_kernels.spec import RELU
 
 from ..peers import tuned

@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 
 import graphuq as gq
+from graphuq.core.keys import as_key
 from graphuq.models.catalogue import find_recipe
-from graphuq.ops.masks import as_key
-from graphuq.training import Trainer, start_training
+from graphuq.training.start import start_training
+from graphuq.training.trainer import Trainer
 
 from ..graphs import normalized_edges
 from ..peers import dense, gdc, pyg, tuned

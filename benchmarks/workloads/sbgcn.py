@@ -10,13 +10,14 @@ from typing import Any, Self
 from torch import Tensor
 
 import graphuq as gq
+from graphuq.core.keys import as_key
 from graphuq.models.catalogue import find_recipe
 from graphuq.models.ignored import heeded_settings
 from graphuq.models.model import TEACHING, TRAINING, Model
-from graphuq.models.recipe import UNTIL_IT_STOPS
-from graphuq.ops.masks import as_key
-from graphuq.training import Trainer, start_training
+from graphuq.recipe import UNTIL_IT_STOPS
 from graphuq.training.setup import new_model
+from graphuq.training.start import start_training
+from graphuq.training.trainer import Trainer
 
 from ..peers import sbgcn
 from ..peers.engines import Engine

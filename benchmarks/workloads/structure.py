@@ -8,7 +8,8 @@ import torch_geometric  # type: ignore[import-untyped]
 from torch import Tensor
 
 import graphuq as gq
-from graphuq.ops.masks import as_key, draw_sum
+from graphuq.core.keys import as_key
+from graphuq.ops.masks import draw_sum
 from graphuq_kernels.reference.draws import levels
 from graphuq_kernels.spec import LEVEL_BITS
 

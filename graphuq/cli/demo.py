@@ -2,10 +2,10 @@
 
 import torch
 
-from ..checks import check_device
+from ..core.checks import check_device
 from ..data import digits, leave_out
-from ..evaluation import score, summarise
-from ..training import fit
+from ..evaluation.metrics import score, summarise
+from ..models.fitting import fit
 from .options import Device
 from .tables import new_table, plain_console, print_summary
 

@@ -8,9 +8,9 @@ from typing import Annotated
 import typer
 
 from ..data import leave_out as hide_classes
-from ..evaluation import score, summarise, variation_figures
+from ..evaluation.metrics import score, summarise, variation_figures
 from ..models.catalogue import DEFAULT, find_recipe
-from ..training import fit
+from ..models.fitting import fit
 from ..training.checkpoint import SECONDS, read_checkpoint
 from . import files
 from .options import (

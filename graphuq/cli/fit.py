@@ -5,13 +5,13 @@ from typing import Annotated
 
 import typer
 
-from .. import training
+from ..core.storage import real_path
 from ..data import Dataset, describe
+from ..models import fitting
 from ..models.blend import Blend
 from ..models.catalogue import DEFAULT, find_recipe
 from ..models.folder import check_destination, is_model_file
-from ..models.scaling import DESCRIPTIONS
-from ..storage import real_path
+from ..preprocessing.scaling import DESCRIPTIONS
 from ..training.checkpoint import SECONDS, read_checkpoint
 from . import files
 from .options import CheckpointSeconds, Device, ModelName, Seed, Settings, parse_settings
@@ -55,7 +55,7 @@ def fit(
         ranks.from_first(lambda: _check_outputs(output, checkpoint))
         dataset = named.read(seed)
         _print_what_was_read(dataset)
-        fitted = training.fit(
+        fitted = fitting.fit(
             dataset,
             model,
             seed=seed,

@@ -9,7 +9,7 @@ import typer
 from ..data import Dataset
 from ..data.names import key_of
 from ..models.catalogue import RECIPES
-from ..models.recipe import Fanout, checked_setting, setting_type
+from ..recipe import Fanout, checked_setting, setting_type
 
 ModelName = Annotated[str, typer.Option(metavar="NAME", help=f"One of {', '.join(RECIPES)}.")]
 SavedModel = Annotated[Path, typer.Argument(help="The folder that fit saved.")]

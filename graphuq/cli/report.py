@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from ..calibration import check_coverage
-from ..files import check_writable, is_stream, write_text
+from ..core.files import check_writable, is_stream, write_text
 from ..models.model import load_model
 from . import files
 from .options import Coverage, Device, SavedModel, Seed
@@ -31,7 +31,7 @@ def report(
     device: Device = "cpu",
 ) -> None:
     """Draw one self-contained HTML page on how good a model's predictions are, and which to review."""
-    from ..model_report import model_report  # imports matplotlib
+    from ..evaluation.model_report import model_report  # imports matplotlib
 
     check_coverage(coverage)
     output = output.expanduser()

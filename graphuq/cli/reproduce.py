@@ -8,8 +8,8 @@ from typing import Annotated
 import torch
 import typer
 
-from ..checks import check_device
-from ..files import check_writable, write_text
+from ..core.checks import check_device
+from ..core.files import check_writable, write_text
 from ..reproduction.experiments import CITATION, DENSE, Run
 from ..reproduction.plan import Plan
 from ..reproduction.records import read_record, record_path

@@ -6,7 +6,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from ..evaluation import COVERAGE
+from ..evaluation.metrics import COVERAGE
 from ..models.prediction import SCORES
 from ..ops.uncertainty import MEASURES
 

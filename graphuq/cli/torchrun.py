@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 import torch.distributed as dist
 
-from ..checks import check_device
-from ..ranks import Ranks, join_ranks
+from ..core.checks import check_device
+from ..core.ranks import Ranks, join_ranks
 
 
 @contextlib.contextmanager

@@ -11,8 +11,6 @@ from .dataset import Dataset
 from .features import features_from_scipy
 from .names import Name, fold, key_of, listing
 
-__all__ = ["align_features"]
-
 
 def align_features(data: Dataset, feature_names: Sequence[Name] | None) -> Tensor:
     """`data.x` with the columns `feature_names`, in that order. Columns without names go by position.

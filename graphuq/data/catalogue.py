@@ -4,8 +4,6 @@ from typing import NamedTuple
 
 from .planetoid import PARTS
 
-__all__ = ["CATALOGUE", "SHA256", "Entry"]
-
 _PLANETOID = "https://raw.githubusercontent.com/kimiyoung/planetoid/af6abf4/data/"
 _GNN_BENCHMARK = "https://raw.githubusercontent.com/shchur/gnn-benchmark/1e72912/data/npz/"
 

@@ -11,13 +11,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..forks import fork_safe
+from ..core.forks import fork_safe
 from ..graph import Graph
 from .features import check_features
 from .names import Name
 from .saved import write_fields
-
-__all__ = ["UNLABELLED", "Dataset", "as_labels", "as_masks", "leave_out"]
 
 UNLABELLED = -1
 _MASKS = ("train_mask", "val_mask", "test_mask")

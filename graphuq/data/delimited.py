@@ -12,8 +12,6 @@ import pandas as pd
 from .limits import check_limit
 from .names import key_of
 
-__all__ = ["TEXT", "IsHeader", "has_decimal_commas", "parse"]
-
 TEXT = "string[pyarrow]"
 IsHeader = Callable[[list[str]], bool]
 

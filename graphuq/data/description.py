@@ -5,8 +5,6 @@ from collections import defaultdict
 from .dataset import Dataset
 from .names import listing
 
-__all__ = ["describe"]
-
 
 def describe(data: Dataset) -> str:
     """Which columns became features, and which were left out and why."""

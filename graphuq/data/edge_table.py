@@ -13,8 +13,6 @@ from .numeric import numbers
 from .options import Options
 from .table import Table, read_table
 
-__all__ = ["EdgeList", "read_edge_list"]
-
 _SOURCES = ("source", "src", "from", "source_id", "from_id", "from_node_id", "id_1", "node_1")
 _TARGETS = ("target", "dst", "to", "target_id", "to_id", "to_node_id", "id_2", "node_2", "tgt", "destination")
 _NUMBER = re.compile(r"-?[0-9.]+")

@@ -5,17 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import sparse_notices  # noqa: F401
-from ..checks import check_compressed
-
-__all__ = [
-    "as_features",
-    "check_features",
-    "features_from_scipy",
-    "first_not_finite",
-    "identity",
-    "sparse_features",
-]
+from ..core import sparse_notices  # noqa: F401
+from ..core.checks import check_compressed
 
 SPARSE_BELOW = 0.1  # the share of nonzero entries under which a dense matrix is stored sparse
 _CHECKED_AT_ONCE = 2**22

@@ -11,8 +11,6 @@ import numpy as np
 
 from .names import listing
 
-__all__ = ["warn_ignored", "warn_of_stored_weights"]
-
 _OWN_PACKAGES = ("graphuq", "torch")  # torch's decorators wrap our functions
 
 

@@ -1,7 +1,5 @@
 """How large a file may be. Each limit is checked before the memory that it guards is allocated."""
 
-__all__ = ["LIMITS", "MAX_SIZE", "check_limit", "check_size", "check_unpacked"]
-
 MAX_SIZE = 2**31 - 1  # the kernels hold node and feature ids as int32
 LIMITS = {
     "bytes of text": 2**30,

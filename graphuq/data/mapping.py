@@ -7,8 +7,6 @@ from typing import BinaryIO
 
 import numpy as np
 
-__all__ = ["map_array", "map_saved_array"]
-
 # Without it, Linux refuses a writable private mapping that is larger than memory. Python 3.13 names it.
 _NO_RESERVE = 0x4000 if sys.platform == "linux" else 0
 

@@ -20,8 +20,6 @@ from .limits import check_limit, check_size, check_unpacked
 from .names import Name, listing
 from .source import Contents, adjacency_of, checked_sparse, reading
 
-__all__ = ["read_mat"]
-
 _USUAL = {
     "edges": ("network", "net", "adjacency", "adj", "a", "w"),
     "features": ("attributes", "attribute", "attrb", "features", "feature", "fea", "x"),

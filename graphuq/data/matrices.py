@@ -23,8 +23,6 @@ from .npz import open_archive
 from .source import checked_sparse, reading
 from .text import inner_suffix, read_text
 
-__all__ = ["Matrix", "feature_kind", "lists_to_matrix", "read_lists", "read_matrix"]
-
 Matrix = Any  # a NumPy array or a SciPy CSR array
 
 # Entries. Up to the limit on a copy, a file is copied: its owner is then free to overwrite it.

@@ -7,8 +7,6 @@ from typing import Any
 
 import numpy as np
 
-__all__ = ["Name", "as_name", "fold", "key_of", "listing", "number_names"]
-
 Name = str | int | float | bool
 
 _INTEGER = re.compile(r"-?[0-9]{1,20}")

@@ -13,8 +13,6 @@ from .numeric import holds_fractions, holds_vectors, numbers, why_not_numeric
 from .options import Options
 from .table import Table, how_to_name, read_table
 
-__all__ = ["read_columns", "read_ids", "read_labels", "read_node_table", "read_roles", "special_columns"]
-
 # The usual names of each column, the likelier group first.
 _IDS = ("id", "node", "node_id"), ("name", "index"), ("Unnamed: 0",)
 _LABELS = ("label", "labels", "class", "target"), ("category", "y")

@@ -24,8 +24,6 @@ from .limits import check_limit, check_size, check_unpacked
 from .names import Name
 from .source import Contents, Masks, adjacency_of, checked_csr, reading
 
-__all__ = ["open_archive", "read_npz"]
-
 # How a CSR matrix's arrays are named: adj_data, adj_matrix.data and so on.
 _CSR_SPELLINGS = ("_", "_matrix.", "_matrix_")
 _CSR_PARTS = ("data", "indices", "indptr")

@@ -10,8 +10,6 @@ import pyarrow.compute as pc
 from .delimited import TEXT
 from .table import Table
 
-__all__ = ["holds_fractions", "holds_vectors", "numbers", "why_not_numeric"]
-
 _NUMBER = r"(?i)^[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?$"
 # Also what is meant as a number but cannot be read safely: 1,234.5 or (3) or 12%. Dates do not match.
 _NUMBER_LIKE = (

@@ -14,8 +14,6 @@ from .limits import check_size, check_unpacked
 from .npz import open_archive
 from .source import Contents, Masks, adjacency_of, reading
 
-__all__ = ["ogb_files", "read_ogb"]
-
 _SETS = ("train", "valid", "test")
 _HETEROGENEOUS = ("triplet-type-list", "num-node-dict", "edge_index_dict")
 _RAW = ("edge", "num-edge-list", "num-node-list", "node-feat", "node-label", "data", *_HETEROGENEOUS)

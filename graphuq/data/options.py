@@ -4,8 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-__all__ = ["Options"]
-
 
 @dataclass(frozen=True)
 class Options:

@@ -20,8 +20,6 @@ import scipy
 
 from .source import checked_csr
 
-__all__ = ["load_matrix", "load_plain"]
-
 _MAX_TUPLES = 100  # a sparse matrix takes about 15
 
 

@@ -20,8 +20,6 @@ from .pickles import load_matrix, load_plain
 from .source import Contents, adjacency_of, reading
 from .splits import VALIDATION_NODES
 
-__all__ = ["PARTS", "read_planetoid"]
-
 PARTS = ("allx", "ally", "graph", "test.index", "tx", "ty", "x", "y")
 
 # Which files must agree on what.

@@ -14,8 +14,6 @@ from .features import as_features, identity
 from .ignored import warn_ignored
 from .splits import split_for_fitting
 
-__all__ = ["from_pyg", "is_pyg"]
-
 _MASKS = ("train_mask", "val_mask", "calibration_mask", "test_mask")
 _BOOKKEEPING = ("batch", "ptr", "n_id", "e_id", "input_id")  # which PyG's loaders add
 # Why an array is not read, by the first pattern that its name matches.

@@ -7,14 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..forks import fork_safe
+from ..core.forks import fork_safe
 from .dataset import Dataset
 from .loading import read
 from .options import Options
 from .pyg import from_pyg, is_pyg
 from .splits import with_calibration
-
-__all__ = ["as_dataset", "is_networkx", "read_as_given", "read_graph"]
 
 
 @fork_safe

@@ -13,14 +13,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..pattern import lasting
-from ..storage import CheckedFile, Checksums, FolderFormat, Format, Stored
+from ..core.storage import CheckedFile, Checksums, FolderFormat, Format, Stored
+from ..graph.pattern import lasting
 from .features import sparse_features
 from .mapping import map_saved_array
 from .names import as_name
 from .stored_graph import graph_from_parts, graph_parts
-
-__all__ = ["SavedDataset", "is_saved", "open_saved", "read_fields", "saved_files", "write_fields"]
 
 _INDEX = "index.json"
 _CONTENTS = re.compile(r"contents-[0-9a-f]{16}")

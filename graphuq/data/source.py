@@ -20,8 +20,6 @@ from .limits import check_limit, check_size
 from .names import Name
 from .splits import make_split, split_for_fitting
 
-__all__ = ["Contents", "Source", "adjacency_of", "checked_csr", "checked_sparse", "reading"]
-
 Masks = tuple[Tensor | None, Tensor | None, Tensor | None]  # training, validation, test: bool [splits, N]
 
 

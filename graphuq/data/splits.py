@@ -9,8 +9,6 @@ from torch import Tensor
 
 from .dataset import Dataset
 
-__all__ = ["make_split", "split_for_fitting", "with_calibration"]
-
 TRAIN_PER_CLASS = 20
 VALIDATION_NODES = 500
 _SECOND_DRAW = 0x9E3779B9

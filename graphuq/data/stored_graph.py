@@ -10,13 +10,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..adjacency import Adjacency
-from ..checks import FLOAT_DTYPES, check_count
-from ..csr import rows_of
+from ..core.checks import FLOAT_DTYPES, check_count
 from ..graph import MAX_NODES, Graph, _wrap
-from ..pattern import Pattern
-
-__all__ = ["graph_from_parts", "graph_parts"]
+from ..graph.adjacency import Adjacency
+from ..graph.csr import rows_of
+from ..graph.pattern import Pattern
 
 _SIDES = {False: "incoming", True: "outgoing"}  # by `transposed`
 _DTYPES = {str(dtype): dtype for dtype in FLOAT_DTYPES}

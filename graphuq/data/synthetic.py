@@ -10,14 +10,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..checks import check_count
-from ..forks import fork_safe
+from ..core.checks import check_count
+from ..core.forks import fork_safe
 from ..graph import Graph
 from .dataset import Dataset
 from .limits import LIMITS, MAX_SIZE
 from .splits import TRAIN_PER_CLASS, make_split
-
-__all__ = ["synthetic_graph"]
 
 HOMOPHILY = 0.9  # the share of draws that stay in their class by design, and not by chance
 DISGUISED = 0.3  # the share of nodes with the features of a random class, which only their edges give away

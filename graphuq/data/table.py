@@ -19,8 +19,6 @@ from .names import Name, as_name, fold, listing
 from .source import reading
 from .text import read_text
 
-__all__ = ["Table", "how_to_name", "read_table"]
-
 
 @dataclass(frozen=True)
 class Table:

@@ -20,8 +20,6 @@ from .options import Options
 from .splits import split_for_fitting
 from .table import Table
 
-__all__ = ["from_networkx", "from_tables"]
-
 _KINDS = {
     "columns": "the node table's columns alone",
     "identity": "no features",

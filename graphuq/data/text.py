@@ -10,8 +10,6 @@ from zipfile import ZipFile
 
 from .limits import check_limit, check_unpacked
 
-__all__ = ["inner_suffix", "read_text"]
-
 
 def _only_member(file: IO[bytes]) -> IO[bytes]:
     archive = ZipFile(file)

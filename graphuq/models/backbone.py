@@ -11,17 +11,17 @@ from torch import Tensor
 
 from graphuq_kernels.spec import ELU, RELU, Mask, activated
 
-from ..adjacency import Adjacency
+from ..core.keys import Key
 from ..graph import Graph
+from ..graph.adjacency import Adjacency
 from ..nn import GATConv, GCNConv, GDCConv
 from ..nn.layer import GraphLayer
 from ..nn.modes import predicting
 from ..ops import Uncertainty, unrolled
 from ..ops.features import Features, dropout
-from ..ops.masks import Key
 from ..ops.unrolled import Convolution
+from ..recipe import Recipe
 from .network import Network, sample_in_chunks
-from .recipe import Recipe
 from .twins import is_as_built, twin
 
 

@@ -12,16 +12,16 @@ from torch import Tensor
 
 from graphuq_kernels.spec import RELU
 
+from ..core.keys import Key
 from ..graph import Graph
 from ..ops import Uncertainty
 from ..ops.aggregation import masked_product
 from ..ops.features import Features, densified, dropout, linear
-from ..ops.masks import Key
+from ..preprocessing.scaling import Standardiser
+from ..recipe import Recipe
 from .context import Context, log_degrees, mean_row
 from .network import Network, sample_in_chunks
 from .novelty import Novelty
-from .recipe import Recipe
-from .scaling import Standardiser
 
 _NODE_DROP = 0.5
 _DEGREE_WEIGHT = 0.3  # beside feature rows of length 1

@@ -6,7 +6,7 @@ A family gives its settings for a dataset's name, knowing what the row and the c
 from collections.abc import Mapping
 from typing import Any
 
-from .recipe import UNTIL_IT_STOPS, Recipe, checked_setting
+from ..recipe import UNTIL_IT_STOPS, Recipe, checked_setting
 
 Settings = dict[str, Any]
 

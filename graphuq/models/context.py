@@ -8,13 +8,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ..adjacency import Adjacency
+from ..core.keys import Key
 from ..graph import Graph
+from ..graph.adjacency import Adjacency
+from ..graph.pattern import Pattern
 from ..ops.aggregation import masked_product
 from ..ops.dense import transposed_product
 from ..ops.features import DenseFeatures, Features, SparseFeatures, dropout, linear
-from ..ops.masks import Key
-from ..pattern import Pattern
 
 _EDGES_AT_ONCE = 1 << 22
 _WORD_DROP = 0.6

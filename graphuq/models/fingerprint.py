@@ -6,9 +6,9 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
-from ..adjacency import Adjacency
+from ..core.dispatch import kernels_for
 from ..data import Dataset
-from ..dispatch import kernels_for
+from ..graph.adjacency import Adjacency
 
 _PREFIX = "sum64:"  # a fingerprint without it is version 1's SHA-256 of the same tensors
 _SHA256: dict[str, str] = {}  # of the data that was compared with one, by its fingerprint

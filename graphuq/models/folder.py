@@ -8,7 +8,7 @@ from typing import Any
 import safetensors.torch
 from torch import Tensor
 
-from ..storage import FolderFormat, Format
+from ..core.storage import FolderFormat, Format
 
 _FOLDER = FolderFormat(
     Format("model", 2),

@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import torch
 
+from ..preprocessing.scaling import _LARGE_BYTES
+from ..recipe import Recipe
 from .context import _EDGES_AT_ONCE
 from .network import _CHUNK_BYTES, _MOST_SAMPLES_PER_CHUNK
 from .novelty import _ANCHORS, _COMPONENTS, _NODES_AT_ONCE
-from .recipe import Recipe
-from .scaling import _LARGE_BYTES
 
 _TILE_BYTES = 1024  # per class, on each CPU thread: a tile of nodes' opinions, sums and scores
 # The copies that a step holds of each hidden layer's activations, and of the last layer's.

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 from ..data import Dataset
 from ..data.ignored import warn_ignored
+from ..recipe import EVERY_NEIGHBOUR, FOREIGN_SETTINGS, Recipe
 from .catalogue import find_recipe
-from .recipe import EVERY_NEIGHBOUR, FOREIGN_SETTINGS, Recipe
 
 _DEFAULT_COVERAGE = 0.9
 

@@ -10,10 +10,10 @@ from typing import NoReturn
 import torch
 
 from ..data import Dataset
+from ..recipe import Recipe
 from .catalogue import find_recipe
 from .footprint import Shape, fitting_bytes, predicting_bytes
 from .free_memory import LIMIT, Free, free_memory
-from .recipe import Recipe
 
 _NEGLIGIBLE = 64 << 20
 _SURE_SHARE = 0.8  # of an estimate: a job is refused only if even that much is not there

@@ -15,19 +15,21 @@ import torch
 from torch import Tensor
 
 from ..calibration import ApsScores, check_coverage, fit_temperature, threshold_or_warning
-from ..checks import check_count, check_device
-from ..class_checks import checked_nodes
+from ..core.checks import check_count, check_device
+from ..core.class_checks import checked_nodes
+from ..core.forks import fork_safe
+from ..core.keys import Key, as_key
+from ..core.ranks import Ranks, join_ranks_beside
+from ..core.rows import by_rows
 from ..data import Dataset, align_features, as_dataset, read_graph
 from ..data.names import Name
 from ..data.reader import is_networkx
-from ..forks import fork_safe
 from ..graph import Graph
+from ..graph.sampling import Sampler
 from ..ops import Uncertainty
 from ..ops.features import Features
-from ..ops.masks import Key, as_key
-from ..ranks import Ranks, join_ranks_beside
-from ..rows import by_rows
-from ..sampling import Sampler
+from ..preprocessing.scaling import Scaler
+from ..recipe import BATCH_DEFAULTS, EVERY_NEIGHBOUR, Recipe
 from .backbone import Backbone
 from .blend import Blend
 from .fingerprint import graph_fingerprint, hash_tensors, is_same_graph
@@ -36,8 +38,6 @@ from .ignored import warn_in_predicting
 from .memory import check_predicting
 from .network import Network, sample_in_chunks, sharing_samples
 from .prediction import Prediction
-from .recipe import BATCH_DEFAULTS, EVERY_NEIGHBOUR, Recipe
-from .scaling import Scaler
 
 # Streams under one seed.
 TRAINING, TEACHING, PREDICTING, CALIBRATING, CONFORMING = range(5)

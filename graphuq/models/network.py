@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import Tensor
 
+from ..core.keys import Key
+from ..core.parallel import parallel_map
+from ..core.ranks import ALONE, Ranks
 from ..graph import Graph
 from ..ops import Uncertainty, UncertaintyAccumulator
 from ..ops.features import Features
-from ..ops.masks import Key
 from ..ops.samples import for_each_sample
-from ..ops.side_by_side import side_by_side
-from ..ranks import ALONE, Ranks
 
 # A chunk of samples shares its pass over the edges. Its widest activation should stay in the CPU's
 # last cache, and be large enough on a GPU to hide the launches.
@@ -87,7 +87,7 @@ def sample_in_chunks(
 
     if device == "cpu" and size > 1 and len(firsts) >= _LEAST_CHUNKS_PER_THREAD * torch.get_num_threads():
         add(firsts[0], accumulator)  # builds the graph's cached forms, once and not in every thread
-        side_by_side(
+        parallel_map(
             len(firsts) - 1,
             lambda index: add(firsts[index + 1], UncertaintyAccumulator(softmax=softmax)),
             accumulator._absorb,

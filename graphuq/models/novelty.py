@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from ..core.rows import by_rows
 from ..ops.features import DenseFeatures, densified
-from ..rows import by_rows
 from .context import Context, summing_over_nodes
 
 _COMPONENTS, _ITERATIONS = 48, 3

@@ -8,11 +8,11 @@ from torch import Tensor
 from graphuq_kernels.spec import LossWeights, Number
 
 from ..data import Dataset
-from ..gkde import gkde_prior
+from ..graph.gkde import gkde_prior
 from ..ops.losses import dirichlet_loss, dirichlet_loss_and_gradient
+from ..recipe import Recipe
 from .backbone import Backbone
 from .model import Model
-from .recipe import Recipe
 
 Epoch = int | Tensor  # an int64 scalar on the device, where a step is captured
 

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from torch import Tensor
 
+from ..core.files import check_writable, writing
 from ..data.names import Name
-from ..files import check_writable, writing
 from ..ops.uncertainty import MEASURES, Uncertainty
 
 if TYPE_CHECKING:

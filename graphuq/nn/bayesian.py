@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..checks import check_count
-from ..forks import fork_safe
+from ..core.checks import check_count
+from ..core.forks import fork_safe
 from ..ops.uncertainty import Uncertainty, UncertaintyAccumulator
 from .gdc import ArmPass, GDCConv
 from .modes import predicting, scratch_buffers

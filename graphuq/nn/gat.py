@@ -8,14 +8,14 @@ from torch import Tensor
 
 from graphuq_kernels.spec import Mask
 
-from ..adjacency import Adjacency
-from ..checks import check_count, check_finite_number, check_probability
+from ..core.checks import check_count, check_finite_number, check_probability
+from ..core.keys import Seed, as_key
 from ..graph import Graph, checked_pattern
+from ..graph.adjacency import Adjacency
+from ..graph.pattern import Pattern
 from ..ops.attention import attention_weights, masked_attention
 from ..ops.features import as_features, linear
-from ..ops.masks import Seed, as_key
 from ..ops.samples import for_each_sample
-from ..pattern import Pattern
 from .layer import GraphLayer, refuse_pyg_options
 
 

@@ -4,10 +4,10 @@ from typing import Any
 
 from torch import Tensor
 
-from ..checks import check_probability
+from ..core.checks import check_probability
+from ..core.keys import Seed, as_key
 from ..ops.aggregation import masked_product
 from ..ops.features import Features, linear
-from ..ops.masks import Seed, as_key
 from ..ops.samples import for_each_sample
 from .layer import GraphLayer, refuse_pyg_options
 

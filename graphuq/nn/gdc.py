@@ -13,13 +13,14 @@ from torch import Tensor
 from graphuq_kernels import spec
 from graphuq_kernels.spec import Mask
 
-from ..adjacency import Adjacency, inverse_power
-from ..checks import check_choice, check_count, check_probability
+from ..core.checks import check_choice, check_count, check_probability
+from ..core.keys import Key, Seed, as_key
+from ..graph.adjacency import Adjacency, inverse_power
+from ..graph.sampling import Block
 from ..ops.aggregation import masked_product
 from ..ops.features import Features, block_widths, densified, linear, linear_by_block
-from ..ops.masks import Key, Seed, as_key, draw_sum
+from ..ops.masks import draw_sum
 from ..ops.samples import for_each_sample
-from ..sampling import Block
 from .layer import GraphLayer
 from .rates import BernoulliRate, KumaraswamyRate
 

@@ -5,12 +5,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..adjacency import Adjacency
-from ..checks import check_count
-from ..dispatch import is_traced
+from ..core.checks import check_count
+from ..core.dispatch import is_traced
+from ..core.keys import Key, Seed
 from ..graph import graph_for
+from ..graph.adjacency import Adjacency
 from ..ops.features import Features, as_features
-from ..ops.masks import Key, Seed
 
 
 def refuse_pyg_options(**asked: bool) -> None:

@@ -8,7 +8,7 @@ from torch.nn.functional import logsigmoid
 
 from graphuq_kernels.kumaraswamy import DRAWN_LOGIT, KL, LOGIT_LIMIT, MEAN, shapes
 
-from ..ops.masks import Key
+from ..core.keys import Key
 from ..ops.rates import kumaraswamy
 
 

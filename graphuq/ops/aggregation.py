@@ -7,11 +7,12 @@ from torch import Tensor
 
 from graphuq_kernels.spec import Csr, Mask, compute_dtype
 
-from ..adjacency import Adjacency
-from ..checks import check_count, check_floats, check_probability
-from ..dispatch import differentiable, kernels_for, may_go_back, operator, refuse_second_order
+from ..core.checks import check_count, check_floats, check_probability
+from ..core.dispatch import differentiable, kernels_for, may_go_back, operator, refuse_second_order
+from ..core.keys import as_key
 from ..graph import Graph, graph_for
-from .masks import MASK_SCHEMA, as_key, flatten, transposed, unflatten
+from ..graph.adjacency import Adjacency
+from .masks import MASK_SCHEMA, flatten, transposed, unflatten
 from .samples import drop_sample_axis, with_sample_axis
 
 _CSR = "Tensor offsets, Tensor columns, Tensor? weights, Tensor? visits, bool hubs"

@@ -7,11 +7,12 @@ from torch import Tensor
 
 from graphuq_kernels.spec import Csr, Mask, compute_dtype
 
-from ..checks import check_finite_number, check_floats, check_probability, check_values
-from ..dispatch import differentiable, kernels_for, may_go_back, operator, refuse_second_order
+from ..core.checks import check_finite_number, check_floats, check_probability, check_values
+from ..core.dispatch import differentiable, kernels_for, may_go_back, operator, refuse_second_order
+from ..core.keys import as_key
 from ..graph import Graph, graph_for
-from ..pattern import Pattern
-from .masks import MASK_SCHEMA, as_key, flatten, kept_edges, unflatten
+from ..graph.pattern import Pattern
+from .masks import MASK_SCHEMA, flatten, kept_edges, unflatten
 
 _INPUTS = "Tensor x, Tensor source_score, Tensor target_score, float slope"
 _GRAPH = (

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from graphuq_kernels.spec import ELU, IDENTITY, RELU, Mask, activated, standardised
 
-from ..dispatch import differentiable, kernels_for, operator
+from ..core.dispatch import differentiable, kernels_for, operator
 from .masks import MASK_SCHEMA, flatten, unflatten
 from .samples import drop_sample_axis, with_sample_axis
 

@@ -15,13 +15,13 @@ from torch import Tensor
 
 from graphuq_kernels.spec import IDENTITY, Mask
 
-from ..adjacency import Adjacency
-from ..checks import check_compressed, check_floats, check_values
+from ..core.checks import check_compressed, check_floats, check_values
+from ..core.keys import Key
 from ..graph import MAX_NODES
-from ..pattern import Pattern
+from ..graph.adjacency import Adjacency
+from ..graph.pattern import Pattern
 from .aggregation import masked_product
 from .dense import dense_dropout, dense_product
-from .masks import Key
 from .samples import for_each_sample
 
 _HAS_WIDE_VECTORS = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from graphuq_kernels.spec import LossWeights, compute_dtype, split
 
-from ..checks import check_floats, check_values
-from ..dispatch import differentiable, kernels_for, operator, refuse_second_order
+from ..core.checks import check_floats, check_values
+from ..core.dispatch import differentiable, kernels_for, operator, refuse_second_order
 
 _PRIOR_RANGE = (1e-30, 1e30)  # β log β and 1 / β must fit float32
 

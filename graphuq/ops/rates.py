@@ -8,8 +8,10 @@ from torch import Tensor
 from graphuq_kernels.kumaraswamy import formula
 from graphuq_kernels.spec import Mask, compute_dtype
 
-from ..dispatch import differentiable, in_forward_mode, is_traced, kernels_for, operator
-from .masks import MASK_SCHEMA, Key, flatten, unflatten, uniform
+from ..core.dispatch import differentiable, is_traced, kernels_for, operator
+from ..core.keys import Key
+from ..core.torch_private import in_forward_mode
+from .masks import MASK_SCHEMA, flatten, unflatten, uniform
 
 
 def kumaraswamy(log_shapes: Tensor, quantity: int, prior: float, key: Key | None = None) -> Tensor:

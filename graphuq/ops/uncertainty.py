@@ -12,9 +12,9 @@ from torch import Tensor
 
 from graphuq_kernels import spec
 
-from ..checks import check_floats, check_values
-from ..dispatch import kernels_for, operator
-from ..rows import by_rows
+from ..core.checks import check_floats, check_values
+from ..core.dispatch import kernels_for, operator
+from ..core.rows import by_rows
 
 
 @dataclass(frozen=True)

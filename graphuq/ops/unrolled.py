@@ -11,8 +11,8 @@ from torch import Tensor
 
 from graphuq_kernels.spec import IDENTITY, RELU, Mask, compute_dtype
 
-from ..adjacency import Adjacency
-from ..dispatch import kernels_for
+from ..core.dispatch import kernels_for
+from ..graph.adjacency import Adjacency
 from .features import DenseFeatures, Features, SparseFeatures
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..models.catalogue import find_recipe
-from ..models.recipe import Recipe
+from ..recipe import Recipe
 
 CITATION = ("cora", "citeseer", "pubmed")
 DENSE = ("coauthor-physics", "amazon-computers", "amazon-photo")

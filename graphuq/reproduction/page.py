@@ -6,7 +6,7 @@ from itertools import groupby
 from pathlib import Path
 from urllib.parse import quote
 
-from ..files import is_stream, writing
+from ..core.files import is_stream, writing
 from .curves import draw_curves
 from .layout import Entry, Grid, grids, preamble
 from .results import Results

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..models.recipe import Recipe
-from ..storage import Format, replacing
+from ..core.storage import Format, replacing
+from ..recipe import Recipe
 from .experiments import Run
 
 FORMAT = Format("record", 2, was_unnamed=True)

@@ -7,7 +7,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..evaluation import summarise
+from ..evaluation.metrics import summarise
 from .departures import DEPARTURES
 from .experiments import Experiment
 from .plan import Plan

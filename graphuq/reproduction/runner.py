@@ -15,9 +15,9 @@ import torch
 from .. import __version__
 from ..data import leave_out, read
 from ..data.catalogue import CATALOGUE
-from ..evaluation import score, variation_figures
+from ..evaluation.metrics import score, variation_figures
+from ..models.fitting import fit
 from ..models.ignored import heeded_settings
-from ..training import fit
 from .experiments import Run
 from .records import Record, read_record, write_record
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from ..evaluation import PAVPU_THRESHOLDS
+from ..evaluation.metrics import PAVPU_THRESHOLDS
 from . import published
 from .experiments import CITATION, DENSE, Experiment
 

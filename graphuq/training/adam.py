@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from ..core.torch_private import adam_step_
+
 
 class Adam:
     """torch's fused Adam, without `torch.optim.Optimizer`, whose hooks show in a small graph's epoch."""
@@ -35,12 +37,5 @@ class Adam:
         """By the gradients that the weights hold. Call it without autograd."""
         for group, decay in self._groups:
             if weights := [weight for weight in group if weight.grad is not None]:
-                means, squares, steps = map(
-                    list, zip(*(self._state[weight] for weight in weights), strict=True)
-                )
                 grads = [weight.grad for weight in group if weight.grad is not None]
-                torch._foreach_add_(steps, 1)
-                torch._fused_adam_(
-                    weights, grads, means, squares, [], steps, amsgrad=False, maximize=False,
-                    lr=self._lr, beta1=0.9, beta2=0.999, eps=1e-8, weight_decay=decay,
-                )  # fmt: skip
+                adam_step_(weights, grads, (self._state[weight] for weight in weights), self._lr, decay)

@@ -11,14 +11,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..core.keys import Key
+from ..core.ranks import Ranks
 from ..data import Dataset
 from ..graph import Graph
+from ..graph.sampling import Block, FeatureRows, Sampler
 from ..models.model import Model
 from ..models.objective import Picks, log_probabilities
 from ..ops.features import Features
-from ..ops.masks import Key
-from ..ranks import Ranks
-from ..sampling import Block, FeatureRows, Sampler
 from .loop import Record
 from .trainer import BaseTrainer
 

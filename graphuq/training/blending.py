@@ -9,17 +9,17 @@ from torch import Tensor
 
 from graphuq_kernels.spec import LossWeights
 
+from ..core.keys import Key
+from ..core.temperature import best_temperature
 from ..data import Dataset
 from ..graph import Graph
 from ..models.blend import Blend, Expert, Spreader
 from ..models.context import Context, neighbour_trust
 from ..models.model import TRAINING, Model
 from ..models.objective import Epoch, log_probabilities, ramp
-from ..models.recipe import Recipe
 from ..ops.features import Features
 from ..ops.losses import dirichlet_loss
-from ..ops.masks import Key
-from ..temperature import best_temperature
+from ..recipe import Recipe
 from .adam import Adam
 from .checkpoint import Checkpoint
 from .loop import Record, run_epochs, validation_record

@@ -19,11 +19,11 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from ..files import check_not_a_folder, check_writable, is_stream
+from ..core.files import check_not_a_folder, check_writable, is_stream
+from ..core.ranks import first_difference
+from ..core.storage import Checksums, Format, naming, real_path, replacing
 from ..models.fingerprint import hash_tensors
-from ..models.recipe import Recipe
-from ..ranks import first_difference
-from ..storage import Checksums, Format, naming, real_path, replacing
+from ..recipe import Recipe
 
 FORMAT = Format("checkpoint", 2)
 SECONDS = 10.0

@@ -8,7 +8,8 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
-from ..models.recipe import UNTIL_IT_STOPS, Recipe
+from ..core.torch_private import foreach_lerp_
+from ..recipe import UNTIL_IT_STOPS, Recipe
 from .capture import CapturedStep, captures_on
 from .checkpoint import Checkpoint, Stage
 from .progress import progress_bar
@@ -123,7 +124,7 @@ class _Average:
     def update(self, epoch: int) -> None:
         if self.means:
             with torch.no_grad():
-                torch._foreach_lerp_(self.means, self.weights, max(1 - self.decay, 1 / epoch))
+                foreach_lerp_(self.means, self.weights, max(1 - self.decay, 1 / epoch))
 
     @contextlib.contextmanager
     def in_place(self) -> Iterator[None]:

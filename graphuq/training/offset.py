@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from ..models.objective import log_probabilities
-from ..models.recipe import Recipe
+from ..recipe import Recipe
 
 _OFFSET_PRECISION = 2.0
 # The line search may try a step of any length, and cannot come back from a loss that has overflowed.

@@ -2,12 +2,12 @@
 
 from torch import Tensor
 
+from ..core.initialising import Initialising
+from ..core.keys import Key
 from ..data import Dataset
 from ..models.model import Model
-from ..models.recipe import Recipe
-from ..models.scaling import choose_scaling
-from ..ops.masks import Key
-from .initialising import Initialising
+from ..preprocessing.scaling import choose_scaling
+from ..recipe import Recipe
 
 _MOST_CLASSES = 10_000
 

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from typing import TypeVar
 
+from ..core.keys import Key
+from ..core.ranks import Ranks
 from ..data import Dataset
 from ..models.model import TEACHING, TRAINING, Model, sampler_for
-from ..models.recipe import Recipe
-from ..ops.masks import Key
-from ..ranks import Ranks
+from ..recipe import Recipe
 from .batches import BatchTrainer
 from .checkpoint import Checkpoint
 from .setup import new_model

@@ -10,17 +10,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..adjacency import Adjacency
+from ..core.keys import Key
 from ..data import Dataset
 from ..diagnostics import total_variation
 from ..graph import Graph
+from ..graph.adjacency import Adjacency
+from ..graph.receptive import receptive_field
 from ..models.model import Model
 from ..models.objective import Epoch, Objective, log_probabilities
 from ..nn.bayesian import arm_estimate
 from ..ops import unrolled
 from ..ops.features import Features
-from ..ops.masks import Key
-from ..receptive import receptive_field
 from .adam import Adam
 from .checkpoint import Checkpoint
 from .loop import Record, run_epochs, validation_record

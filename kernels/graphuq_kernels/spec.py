@@ -25,6 +25,25 @@ RATE_MARGIN = 1e-12
 # and merged in order, so a hub is shared among threads, keeps its accuracy and needs no atomics.
 PIECE_EDGES = 1024
 
+# Every back end has these, under the reference's signatures.
+KERNELS = (
+    "accumulate_uncertainty",
+    "aggregate",
+    "attend",
+    "attend_backward",
+    "checksum",
+    "dirichlet_loss",
+    "draw_sum",
+    "dropout",
+    "dropout_linear",
+    "dropout_linear_gradient",
+    "edge_mask",
+    "group_edges",
+    "kumaraswamy",
+    "relaxed_backward",
+    "weight_gradient",
+)
+
 # What a product's input passes first.
 IDENTITY, RELU, ELU = range(3)
 

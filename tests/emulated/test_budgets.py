@@ -10,10 +10,10 @@ import torch
 
 import graphuq as gq
 from benchmarks.graphs import CORA
+from graphuq.core.keys import as_key
+from graphuq.core.temperature import best_temperature
+from graphuq.graph.sampling import Sampler
 from graphuq.models.catalogue import RECIPES, find_recipe
-from graphuq.ops.masks import as_key
-from graphuq.sampling import Sampler
-from graphuq.temperature import best_temperature
 from graphuq.training import loop
 
 from . import pretend

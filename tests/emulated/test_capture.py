@@ -3,9 +3,9 @@
 import pytest
 import torch
 
+from graphuq.core.keys import Key
 from graphuq.models import objective
 from graphuq.models.catalogue import RECIPES
-from graphuq.ops.masks import Key
 from graphuq.training import capture
 
 from ..ops.generated import communities

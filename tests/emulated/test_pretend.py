@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import graphuq as gq
-from graphuq import dispatch
+from graphuq.core import dispatch
 from graphuq_kernels import cpu, gpu
 
 from ..kernels.inputs import make_mask

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from graphuq_kernels import reference
+from graphuq_kernels.spec import KERNELS
 
 INSTRUCTION_SETS = ("baseline", "avx2", "avx512")
 HAS_GPU = torch.cuda.is_available()
@@ -49,7 +49,7 @@ class Backend:
         return self.name == "triton" and not HAS_GPU
 
     def __getattr__(self, kernel):
-        if kernel not in reference.__all__:
+        if kernel not in KERNELS:
             raise AttributeError(kernel)
         return functools.partial(self._call, getattr(self.module, kernel))
 

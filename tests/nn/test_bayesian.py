@@ -13,8 +13,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 
 from graphuq import Graph, nn, ops
+from graphuq.core.keys import as_key
 from graphuq.nn.gdc import SHARES
-from graphuq.ops.masks import as_key, draw_sum
+from graphuq.ops.masks import draw_sum
 from graphuq_kernels import reference
 
 from ..ops.plain import NODES, messy_edges

@@ -7,8 +7,8 @@ from torch.testing import assert_close
 from torch_geometric.utils import add_remaining_self_loops
 
 from graphuq import Graph, nn, ops
+from graphuq.core.keys import as_key
 from graphuq.nn.gdc import SHARES
-from graphuq.ops.masks import as_key
 from graphuq_kernels.reference.draws import gates
 
 from ..ops.plain import NODES, assert_same_function, dense, messy_edges, messy_graph, randn

@@ -4,10 +4,10 @@ import pytest
 import torch
 
 from graphuq import Graph
+from graphuq.core.keys import as_key
+from graphuq.graph.receptive import receptive_field
 from graphuq.models.backbone import Backbone
 from graphuq.models.catalogue import find_recipe
-from graphuq.ops.masks import as_key
-from graphuq.receptive import receptive_field
 
 from ..ops.plain import assert_same_function, randn
 

@@ -4,8 +4,8 @@ from torch.autograd import gradcheck, gradgradcheck
 from torch.testing import assert_close
 
 from graphuq import nn
+from graphuq.core.keys import as_key
 from graphuq.ops.features import DenseFeatures, as_features, densified, dropout, linear
-from graphuq.ops.masks import as_key
 from graphuq_kernels.spec import ELU, IDENTITY, RELU
 
 from .plain import NODES, assert_same_function, messy_graph, randn, sparse_features

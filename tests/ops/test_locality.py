@@ -6,7 +6,8 @@ from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
 import graphuq as gq
-from graphuq import locality, nn
+from graphuq import nn
+from graphuq.graph import locality
 
 
 @pytest.fixture(autouse=True)

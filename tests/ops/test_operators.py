@@ -8,9 +8,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
 import graphuq as gq
-from graphuq import dispatch, nn, ops
+from graphuq import nn, ops
+from graphuq.core import dispatch
+from graphuq.core.keys import as_key
 from graphuq.ops.features import dropout, linear
-from graphuq.ops.masks import as_key, draw_sum
+from graphuq.ops.masks import draw_sum
 from graphuq_kernels.spec import RELU
 
 from .generated import communities

@@ -6,7 +6,7 @@ import typing
 import pandas as pd
 import pytest
 
-from graphuq.models.recipe import SETTING_TYPES
+from graphuq.recipe import SETTING_TYPES
 
 from ..fixtures.make_model_v1 import FOLDER
 from .tables import FILES

@@ -14,9 +14,9 @@ import safetensors.torch
 import torch
 
 import graphuq as gq
-from graphuq import model_report
+from graphuq.core.storage import Checksums
+from graphuq.evaluation import model_report
 from graphuq.models import folder
-from graphuq.storage import Checksums
 
 from ..ops.generated import communities
 from ..storing.editing import resealed

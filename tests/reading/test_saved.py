@@ -14,9 +14,9 @@ import pytest
 import torch
 
 import graphuq as gq
-from graphuq import pattern
 from graphuq.data import features, leave_out, matrices, saved, synthetic_graph
 from graphuq.data.mapping import map_array
+from graphuq.graph import pattern
 
 from ..fixtures.make_dataset_v1 import FOLDER, datasets
 

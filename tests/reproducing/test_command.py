@@ -8,7 +8,7 @@ import pytest
 
 import graphuq as gq
 from graphuq.data import leave_out
-from graphuq.evaluation import score
+from graphuq.evaluation.metrics import score
 from graphuq.reproduction import runner
 from graphuq.reproduction.experiments import QUICK_LIMITS
 from graphuq.reproduction.plan import Plan

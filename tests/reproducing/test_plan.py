@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from graphuq.models.catalogue import RECIPES
-from graphuq.models.recipe import Recipe
+from graphuq.recipe import Recipe
 from graphuq.reproduction.experiments import DENSE, Experiment, Run
 from graphuq.reproduction.plan import Plan
 from graphuq.reproduction.records import Record, read_record, record_path, write_record

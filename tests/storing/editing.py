@@ -3,7 +3,7 @@
 import contextlib
 import json
 
-from graphuq.storage import Format
+from graphuq.core.storage import Format
 
 
 @contextlib.contextmanager

@@ -18,7 +18,7 @@ import torch
 
 import graphuq as gq
 from benchmarks.records import Results
-from graphuq.models.recipe import Recipe
+from graphuq.recipe import Recipe
 from graphuq.reproduction.experiments import Experiment, Run
 from graphuq.reproduction.records import Record, read_record, record_path, write_record
 from graphuq.training.checkpoint import Checkpoint, Job, read_checkpoint

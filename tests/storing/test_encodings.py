@@ -56,7 +56,7 @@ def test_every_help_page(run, terminal):
 def test_every_command(run, terminal, monkeypatch):
     shutil.copytree(FOLDER, ".", dirs_exist_ok=True)
     invent(Path("reproduction"), Plan(["gdc"], seeds=2))
-    monkeypatch.setattr("graphuq.model_report.render", lambda inputs: "猫")
+    monkeypatch.setattr("graphuq.evaluation.model_report.render", lambda inputs: "猫")
     monkeypatch.setattr(
         sys.modules["graphuq.cli.demo"], "fit", lambda *given, **more: gq.fit(*given, **more | {"epochs": 2})
     )

@@ -10,8 +10,8 @@ import pytest
 import torch
 
 import graphuq as gq
+from graphuq.core.storage import checksums
 from graphuq.data.saved import open_saved
-from graphuq.storage import checksums
 
 from ..fixtures import make_stored_v2
 from .kinds import FORMATS, copy_version_1, files_in
@@ -127,7 +127,7 @@ def test_a_failed_save_spares_what_a_damaged_manifest_no_longer_names(name, tmp_
     manifest_of(path).write_bytes(manifest_of(path).read_bytes()[:40])
     before = files_in(path)
     with monkeypatch.context() as patch, pytest.raises(TypeError):
-        patch.setattr("graphuq.storage.Format.seal", None)
+        patch.setattr("graphuq.core.storage.Format.seal", None)
         FORMATS[name].save(path, 2)
     assert files_in(path) == before
     FORMATS[name].save(path, 2)

@@ -13,9 +13,9 @@ import pandas as pd
 import pytest
 
 import graphuq as gq
-from graphuq import model_report
 from graphuq.cli.files import Files
-from graphuq.files import check_writable
+from graphuq.core.files import check_writable
+from graphuq.evaluation import model_report
 from graphuq.reproduction import page, runner
 from graphuq.training import loop
 

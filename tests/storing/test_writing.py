@@ -16,8 +16,8 @@ from pathlib import Path
 
 import pytest
 
-from graphuq.storage import Format, drafts, locks, replacing
-from graphuq.storage.checksums import Summer
+from graphuq.core.storage import Format, drafts, locks, replacing
+from graphuq.core.storage.checksums import Summer
 
 from ..predicting.tables import contents
 from .conftest import unprivileged

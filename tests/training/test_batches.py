@@ -9,11 +9,11 @@ from torch.testing import assert_close
 
 import graphuq as gq
 from graphuq.cli.options import parse_settings
-from graphuq.evaluation import score
+from graphuq.core.keys import as_key
+from graphuq.core.ranks import ALONE, Ranks
+from graphuq.evaluation.metrics import score
 from graphuq.models.catalogue import find_recipe
-from graphuq.models.scaling import Scaler
-from graphuq.ops.masks import as_key
-from graphuq.ranks import ALONE, Ranks
+from graphuq.preprocessing.scaling import Scaler
 from graphuq.training import batches
 from graphuq.training.start import start_batches, start_training
 

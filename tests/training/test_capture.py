@@ -5,9 +5,10 @@ import torch
 from torch.testing import assert_close
 
 import graphuq as gq
+from graphuq.core.keys import as_key
 from graphuq.models.catalogue import find_recipe
-from graphuq.ops.masks import as_key
-from graphuq.training import capture, start_training
+from graphuq.training import capture
+from graphuq.training.start import start_training
 
 from ..ops.generated import communities
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.distributed as dist
 
-from graphuq import ranks
+from graphuq.core import ranks
 
 
 def gpu(index):

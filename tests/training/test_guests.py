@@ -13,9 +13,9 @@ import torch
 from torch.testing import assert_close
 
 import graphuq as gq
+from graphuq.core.initialising import Initialising
 from graphuq.models.catalogue import find_recipe
 from graphuq.models.model import Model
-from graphuq.training.initialising import Initialising
 
 from ..ops.generated import communities
 

@@ -34,7 +34,7 @@ def test_the_option_that_is_named_fits(name, option, data, monkeypatch):
     need = memory.fitting_bytes(recipe, memory.shape_of(data, recipe, 2, CPU))
     monkeypatch.setenv(memory.LIMIT, str(0.6 * need / 1e9))
     with monkeypatch.context() as patch, pytest.raises(MemoryError, match=f"--set {option}=") as refusal:
-        patch.setattr("graphuq.training.graph_fingerprint", None)  # the first pass over the data
+        patch.setattr("graphuq.models.fitting.graph_fingerprint", None)  # the first pass over the data
         gq.fit(data, name, hidden=256)
     settings = parse_settings(re.findall(r"--set (\w+=\d+)", str(refusal.value)))
     assert gq.fit(data, name, seed=0, epochs=1, samples=1, **{"hidden": 256} | settings).epoch == 1
@@ -105,7 +105,7 @@ def wide_sparse(columns):
 @pytest.mark.parametrize("name", ["auto", "gcn", "s-bgat-t-k", "gcn-bbgdc"])
 def test_weights_count_however_few_the_nodes(name, monkeypatch):
     monkeypatch.setenv(memory.LIMIT, "1")
-    monkeypatch.setattr("graphuq.training.graph_fingerprint", None)
+    monkeypatch.setattr("graphuq.models.fitting.graph_fingerprint", None)
     with pytest.raises(MemoryError, match="--set hidden="):
         gq.fit(wide_sparse(2**20), name)
     if name != "auto":

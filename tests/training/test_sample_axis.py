@@ -6,9 +6,9 @@ from torch.nn.utils import parametrize
 from torch.testing import assert_close
 
 import graphuq as gq
+from graphuq.core.keys import as_key
 from graphuq.models.catalogue import RECIPES, find_recipe
 from graphuq.ops import UncertaintyAccumulator
-from graphuq.ops.masks import as_key
 from graphuq.training.setup import new_model
 
 from ..ops.generated import communities

@@ -8,11 +8,11 @@ import torch
 from torch.testing import assert_close
 
 import graphuq as gq
+from graphuq.core.keys import as_key
+from graphuq.graph.sampling import FeatureRows, Sampler
 from graphuq.models.catalogue import find_recipe
 from graphuq.models.model import sampler_for
 from graphuq.ops.aggregation import masked_product
-from graphuq.ops.masks import as_key
-from graphuq.sampling import FeatureRows, Sampler
 
 CPU = torch.device("cpu")
 KEY = as_key(0, CPU)

@@ -8,12 +8,12 @@ import torch
 from torch.testing import assert_close
 
 import graphuq as gq
-from graphuq.models import scaling
+from graphuq.core.keys import as_key
+from graphuq.core.parallel import parallel_map
 from graphuq.models.catalogue import find_recipe
 from graphuq.ops import dirichlet_uncertainty
-from graphuq.ops.masks import as_key
-from graphuq.ops.side_by_side import side_by_side
-from graphuq.training import start_training
+from graphuq.preprocessing import scaling
+from graphuq.training.start import start_training
 
 
 def trainer_for(name, features, device, monkeypatch, **settings):
@@ -91,12 +91,12 @@ def test_every_thread_is_in_the_callers_modes(threads):
     threads(2)
     everyone, modes = threading.Barrier(2), []
     with torch.inference_mode(), torch.autocast("cpu"):
-        side_by_side(2, work, modes.append)
+        parallel_map(2, work, modes.append)
     assert modes == [(True, False, True)] * 2
 
 
 @pytest.mark.parametrize("failure", [ValueError, KeyboardInterrupt])
-def test_tasks_side_by_side_are_collected_in_order_until_one_fails(failure, threads):
+def test_parallel_tasks_are_collected_in_order_until_one_fails(failure, threads):
     def work(task):
         if task == 30:
             raise failure("thirty")
@@ -104,8 +104,8 @@ def test_tasks_side_by_side_are_collected_in_order_until_one_fails(failure, thre
 
     threads(3)
     collected = []
-    side_by_side(30, work, collected.append)
+    parallel_map(30, work, collected.append)
     assert collected == list(range(30))
     with pytest.raises(failure, match="thirty"):
-        side_by_side(10**9, work, collected.append)
+        parallel_map(10**9, work, collected.append)
     assert len(collected) <= 60

@@ -12,24 +12,6 @@ from torch import Tensor
 from ..spec import Csr, LossWeights, Mask, Number, compute_dtype
 from . import library
 
-__all__ = [
-    "accumulate_uncertainty",
-    "aggregate",
-    "attend",
-    "attend_backward",
-    "checksum",
-    "dirichlet_loss",
-    "draw_sum",
-    "dropout",
-    "dropout_linear",
-    "dropout_linear_gradient",
-    "edge_mask",
-    "group_edges",
-    "kumaraswamy",
-    "relaxed_backward",
-    "weight_gradient",
-]
-
 
 def _data(tensor: Tensor | None) -> int | None:
     return None if tensor is None else tensor.data_ptr()

@@ -14,21 +14,3 @@ from .hashing import checksum
 from .loss import dirichlet_loss
 from .rates import kumaraswamy
 from .uncertainty import accumulate_uncertainty
-
-__all__ = [
-    "accumulate_uncertainty",
-    "aggregate",
-    "attend",
-    "attend_backward",
-    "checksum",
-    "dirichlet_loss",
-    "draw_sum",
-    "dropout",
-    "dropout_linear",
-    "dropout_linear_gradient",
-    "edge_mask",
-    "group_edges",
-    "kumaraswamy",
-    "relaxed_backward",
-    "weight_gradient",
-]

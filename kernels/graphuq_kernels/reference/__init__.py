@@ -11,21 +11,3 @@ from .dropout import dropout, dropout_linear, dropout_linear_gradient
 from .grouping import group_edges
 from .hashing import checksum
 from .rates import kumaraswamy
-
-__all__ = [
-    "accumulate_uncertainty",
-    "aggregate",
-    "attend",
-    "attend_backward",
-    "checksum",
-    "dirichlet_loss",
-    "draw_sum",
-    "dropout",
-    "dropout_linear",
-    "dropout_linear_gradient",
-    "edge_mask",
-    "group_edges",
-    "kumaraswamy",
-    "relaxed_backward",
-    "weight_gradient",
-]

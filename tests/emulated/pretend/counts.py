@@ -11,7 +11,7 @@ import torch
 import graphuq
 
 _GRAPHUQ = f"{Path(graphuq.__file__).parent}/"
-_GO_BETWEENS = (f"{_GRAPHUQ}checks.py", f"{_GRAPHUQ}dispatch.py")
+_GO_BETWEENS = tuple(f"{_GRAPHUQ}core/{name}.py" for name in ("checks", "dispatch", "torch_private"))
 _SUPPORT = (f"{Path(torch.__file__).parent}/", f"{Path(__file__).parent}/", contextlib.__file__)
 
 

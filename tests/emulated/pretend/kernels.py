@@ -5,6 +5,7 @@ import importlib
 import sys
 
 from graphuq_kernels import cpu, gpu
+from graphuq_kernels.spec import KERNELS
 
 from ..emulator.driver import DRIVER
 from . import memory, streams
@@ -77,12 +78,12 @@ def _under_every_name(function, stand_in):
 
 
 def patches(emulate):
-    yield from ((cpu, name, _on_host_only(name, getattr(cpu, name))) for name in cpu.__all__)
+    yield from ((cpu, name, _on_host_only(name, getattr(cpu, name))) for name in KERNELS)
     yield DRIVER, "submit", _emulate
     yield DRIVER, "get_current_stream", lambda device=None: streams.now.stream.cuda_stream
     if not emulate:
         shortcut = _Shortcut()
         yield from _under_every_name(_launch, shortcut.launch)
-        for name in gpu.__all__:
+        for name in KERNELS:
             launcher = getattr(gpu, name)
             yield from _under_every_name(launcher, shortcut.around(launcher, getattr(cpu, name)))

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from graphuq_kernels.spec import Csr
 
+from ..core.dispatch import kernels_for
 from .csr import entries_of
-from .dispatch import kernels_for
 
 _LEAST_NODES, _LEAST_DEGREE = 1 << 16, 64  # with fewer, the cache holds them, or rows are too short to matter
 _BITS, _SMOOTHINGS = 16, 5

@@ -4,16 +4,3 @@ from .checksums import CheckedFile, Checksums
 from .drafts import check_parents, check_replaceable, naming, real_path, replacing
 from .folders import FolderFormat, Stored
 from .formats import Format
-
-__all__ = [
-    "CheckedFile",
-    "Checksums",
-    "FolderFormat",
-    "Format",
-    "Stored",
-    "check_parents",
-    "check_replaceable",
-    "naming",
-    "real_path",
-    "replacing",
-]

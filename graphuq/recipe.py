@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from ..checks import check_choice, check_count, check_probability
+from .core.checks import check_choice, check_count, check_probability
 
 UNTIL_IT_STOPS = 100_000  # as `epochs`, leaves the length to early stopping
 EVERY_NEIGHBOUR = -1  # as a fanout

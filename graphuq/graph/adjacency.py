@@ -9,7 +9,7 @@ from torch import Tensor
 
 from graphuq_kernels.spec import Csr
 
-from .checks import check_values
+from ..core.checks import check_values
 from .csr import rows_of
 from .pattern import Cached, Form, Pattern
 

@@ -9,10 +9,10 @@ from matplotlib.figure import Figure
 from sklearn.metrics import roc_auc_score
 from torch import Tensor
 
-from . import plots
+from .. import plots
+from ..calibration import ece
+from ..core.class_checks import check_finite, check_probs
 from . import report_html as html
-from .calibration import ece
-from .class_checks import check_finite, check_probs
 from .report_html import Html
 
 _SCORES = ("error_score", "ood_score")

@@ -10,8 +10,6 @@ from graphuq_kernels.spec import GOLDEN64, MIX64
 
 from ._numba import compiled
 
-__all__ = ["dense_rows", "draw_neighbours", "looped_degrees", "sparse_rows"]
-
 _GOLDEN, _FIRST, _SECOND = (np.uint64(word) for word in (GOLDEN64, *MIX64))
 
 

@@ -8,9 +8,9 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
+from . import Graph
 from .adjacency import Adjacency
 from .csr import entries_of
-from .graph import Graph
 from .pattern import Pattern
 
 # A pruned layer holds a copy of its edges, which pays only if they are few.

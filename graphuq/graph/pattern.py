@@ -14,7 +14,7 @@ from torch import Tensor
 
 from graphuq_kernels.spec import PIECE_EDGES
 
-from .dispatch import is_traced, kernels_for, operator
+from ..core.dispatch import is_traced, kernels_for, operator
 from .locality import visiting_order
 
 Form = TypeVar("Form")

@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .torch_private import assert_async
+
 FLOAT_DTYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 
 
@@ -84,7 +86,7 @@ def check_values(valid: Tensor, rule: str, describe: Callable[..., str]) -> None
     Compiled code cannot branch on data, so there the check is an assertion that states only the rule.
     """
     if torch.compiler.is_compiling():
-        torch._assert_async(valid.all(), rule)
+        assert_async(valid.all(), rule)
     elif not valid.all():
         first = torch.unravel_index(valid.flatten().byte().argmin(), valid.shape)
         raise ValueError(f"{rule}, but {describe(*(int(index) for index in first))}")

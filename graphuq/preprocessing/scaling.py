@@ -7,9 +7,9 @@ from torch import Tensor
 
 from graphuq_kernels.spec import STANDARD_CLIP
 
-from ..adjacency import Adjacency
+from ..graph.adjacency import Adjacency
+from ..graph.pattern import Pattern
 from ..ops.features import DenseFeatures, Features, SparseFeatures, as_features, densified
-from ..pattern import Pattern
 
 DESCRIPTIONS = {
     "raw": "used as they are",

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.autograd import forward_ad
+
+from . import torch_private
 
 BACK_ENDS = {"cpu": "graphuq_kernels.cpu", "cuda": "graphuq_kernels.gpu"}
 
@@ -23,18 +24,14 @@ def _back_end(device_type: str) -> Any:
 
 def kernels_for(tensor: torch.Tensor) -> Any:
     """The back end of the tensor's device. There is no fallback: one that cannot load raises."""
-    if in_forward_mode():  # torch would give an operator's result a tangent of zeros
+    if torch_private.in_forward_mode():  # torch would give an operator's result a tangent of zeros
         raise NotImplementedError("graphuq has no forward-mode derivatives: use backward() or autograd.grad")
     return _back_end("cpu" if tensor.is_cpu else tensor.device.type)
 
 
-def in_forward_mode() -> bool:
-    return forward_ad._current_level >= 0
-
-
 def is_traced() -> bool:
     """Under `torch.compile` or a transform such as `vmap`."""
-    return torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active()
+    return torch.compiler.is_compiling() or torch_private.are_transforms_active()
 
 
 def may_go_back(*tensors: torch.Tensor) -> bool:
@@ -48,8 +45,7 @@ def may_go_back(*tensors: torch.Tensor) -> bool:
 def _plain_keys(device: str, inference: bool) -> int:
     """What the dispatcher sees in an ordinary tensor. They are named, since making one would start CUDA."""
     names = [device, f"Autocast{device}", *(() if inference else ("ADInplaceOrView", f"Autograd{device}"))]
-    keys = (torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, name)) for name in names)
-    return functools.reduce(torch._C.DispatchKeySet.__or__, keys).raw_repr()
+    return torch_private.named_keys(names)
 
 
 _PLAIN = {_plain_keys(device.upper(), inference) for device in BACK_ENDS for inference in (False, True)}
@@ -57,10 +53,10 @@ _PLAIN = {_plain_keys(device.upper(), inference) for device in BACK_ENDS for inf
 
 def _needs_no_dispatch(arguments: tuple[Any, ...]) -> bool:
     """Ordinary tensors, with nothing listening: no subclass, lazy zeros, batching, mode or tracer."""
-    if torch._C._len_torch_dispatch_stack() or torch._C._is_tracing():
+    if torch_private.is_listened_to():
         return False
     for argument in arguments[:4]:  # a caller's tensors come first, and the rest are our own
-        if isinstance(argument, torch.Tensor) and torch._C._dispatch_keys(argument).raw_repr() not in _PLAIN:
+        if isinstance(argument, torch.Tensor) and torch_private.dispatch_keys(argument) not in _PLAIN:
             return False
     return True
 
@@ -92,7 +88,7 @@ def differentiable(op: Any, setup: Callable[..., None], backward: Callable[..., 
     implementation = _FUNCTIONS[op]
 
     def below_autograd(*arguments: Any) -> Any:
-        with torch._C._AutoDispatchBelowAutograd():
+        with torch_private.below_autograd():
             return (implementation if _needs_no_dispatch(arguments) else op)(*arguments)
 
     def forward(ctx: Any, *arguments: Any) -> Any:
@@ -108,7 +104,7 @@ def differentiable(op: Any, setup: Callable[..., None], backward: Callable[..., 
     def call(*arguments: Any) -> Any:
         if is_traced():
             return op(*arguments)
-        if torch.is_grad_enabled() and torch._C._any_requires_grad(*arguments):
+        if torch.is_grad_enabled() and torch_private.any_requires_grad(*arguments):
             return apply(*arguments)
         return below_autograd(*arguments)
 

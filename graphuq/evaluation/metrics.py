@@ -6,12 +6,12 @@ from collections.abc import Iterable, Mapping
 import torch
 from torch import Tensor
 
-from .calibration import brier, conformal_scores, conformal_threshold, ece, nll
-from .data import Dataset
-from .diagnostics import pavpu
-from .models.model import Model
-from .models.prediction import SCORES, Prediction
-from .ops.uncertainty import MEASURES
+from ..calibration import brier, conformal_scores, conformal_threshold, ece, nll
+from ..data import Dataset
+from ..diagnostics import pavpu
+from ..models.model import Model
+from ..models.prediction import SCORES, Prediction
+from ..ops.uncertainty import MEASURES
 
 PAVPU_THRESHOLDS = (0.5, 0.6, 0.7, 0.8, 0.9)
 COVERAGE = 0.9

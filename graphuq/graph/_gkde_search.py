@@ -15,8 +15,6 @@ from numba.extending import intrinsic
 
 from ._numba import compiled
 
-__all__ = ["WORD", "Edges", "add_near_evidence", "add_scaled", "spread_evidence"]
-
 WORD = 64
 
 # Pushing along an edge is a scattered write behind a branch. Pulling is a read, and often stops early.

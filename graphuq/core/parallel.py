@@ -12,7 +12,7 @@ import torch
 _Result = TypeVar("_Result")
 
 
-def side_by_side(count: int, work: Callable[[int], _Result], collect: Callable[[_Result], None]) -> None:
+def parallel_map(count: int, work: Callable[[int], _Result], collect: Callable[[_Result], None]) -> None:
     """Calls collect(work(i)) for each i below `count`, without gradients. It collects in order."""
     from graphuq_kernels.cpu import library
 

@@ -2,11 +2,11 @@
 
 import torch
 
-from .data import Dataset, describe
-from .data.names import key_of
-from .models.model import Model
-from .models.prediction import SCORES, set_texts
-from .ops.uncertainty import MEASURES
+from ..data import Dataset, describe
+from ..data.names import key_of
+from ..models.model import Model
+from ..models.prediction import SCORES, set_texts
+from ..ops.uncertainty import MEASURES
 from .report import ReportInputs, render
 
 

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..core.checks import check_choice, check_compressed, check_count, check_values
 from .adjacency import Adjacency
-from .checks import check_choice, check_compressed, check_count, check_values
 from .pattern import Pattern, edge_numbers, group_edges, lasting
 
 MAX_NODES = 2**31 - 1  # node ids are int32 in the kernels

@@ -11,10 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .checks import check_choice, check_count
-from .graph import Graph
-
-__all__ = ["gkde_prior"]
+from ..core.checks import check_choice, check_count
+from . import Graph
 
 # The most evidence that the depth limit may withhold from an entry: half a float32 step at α = 1.
 TAIL_TOLERANCE = 2.0**-24

@@ -11,10 +11,10 @@ from torch import Tensor
 
 from graphuq_kernels.spec import PIECE_EDGES, Number
 
+from ..core.keys import Key
+from . import Graph
 from .adjacency import Adjacency, inverse_power
 from .csr import rows_of
-from .graph import Graph
-from .ops.masks import Key
 from .pattern import Pattern
 
 _DENSE_ABOVE = 0.08  # as the share of a matrix's entries that are not zero

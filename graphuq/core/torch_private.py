@@ -1,0 +1,79 @@
+"""Every private name of torch's that graphuq uses. tests/test_torch_private.py holds each to its purpose.
+
+They are here for speed, or because no public name answers the question.
+"""
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+from torch.nn.modules import module as modules
+
+any_requires_grad = torch._C._any_requires_grad
+are_transforms_active = torch._C._are_functorch_transforms_active
+assert_async = torch._assert_async
+below_autograd = torch._C._AutoDispatchBelowAutograd
+foreach_lerp_ = torch._foreach_lerp_
+
+
+def in_forward_mode() -> bool:
+    return forward_ad._current_level >= 0
+
+
+def is_listened_to() -> bool:
+    """By a dispatch mode, or by `torch.jit.trace`."""
+    return bool(torch._C._len_torch_dispatch_stack() or torch._C._is_tracing())
+
+
+def dispatch_keys(tensor: Tensor) -> int:
+    """What the dispatcher sees in it, as bits."""
+    return torch._C._dispatch_keys(tensor).raw_repr()
+
+
+def named_keys(names: Iterable[str]) -> int:
+    keys = (torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, name)) for name in names)
+    return functools.reduce(torch._C.DispatchKeySet.__or__, keys).raw_repr()
+
+
+def adam_step_(
+    weights: list[Tensor], grads: list[Tensor], state: Iterable[Iterable[Tensor]], lr: float, decay: float
+) -> None:
+    """`state` has each weight's mean, mean square and count of steps."""
+    means, squares, steps = map(list, zip(*state, strict=True))
+    torch._foreach_add_(steps, 1)
+    torch._fused_adam_(
+        weights, grads, means, squares, [], steps, amsgrad=False, maximize=False,
+        lr=lr, beta1=0.9, beta2=0.999, eps=1e-8, weight_decay=decay,
+    )  # fmt: skip
+
+
+def is_intercepted(module: torch.nn.Module) -> bool:
+    """Whether calling it does more than run its class's `forward`: a hook, a wrapper or compiled code."""
+    return bool(
+        module._forward_hooks
+        or module._forward_pre_hooks
+        or modules._global_forward_hooks
+        or modules._global_forward_pre_hooks
+        or module._compiled_call_impl
+        or "forward" in vars(module)
+    )
+
+
+def shallow_copy(module: Any, weight_for: Callable[[Tensor], Tensor], **attributes: Any) -> Any:
+    """Of the whole tree, with other weights, and with these attributes in every module."""
+    copy = object.__new__(type(module))
+    vars(copy).update(
+        vars(module),
+        **attributes,
+        _parameters={
+            name: own if own is None else weight_for(own) for name, own in module._parameters.items()
+        },
+        _modules={
+            name: own if own is None else shallow_copy(own, weight_for, **attributes)
+            for name, own in module._modules.items()
+        },
+    )
+    return copy

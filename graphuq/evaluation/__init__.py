@@ -1,0 +1,1 @@
+"""Judging a fitted model: its figures, and the report."""

@@ -1,0 +1,120 @@
+"""`fit`: from a dataset and a recipe's name to a trained, calibrated model."""
+
+import numbers
+import os
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ..core.checks import check_device
+from ..core.forks import fork_safe
+from ..core.keys import as_key
+from ..core.ranks import Ranks, join_ranks, join_ranks_beside
+from ..data import as_dataset
+from ..graph import Graph
+from ..training.blending import fit_blend
+from ..training.checkpoint import SECONDS, Checkpoint, Job, read_checkpoint
+from ..training.start import start_batches, start_training
+from .catalogue import DEFAULT, find_recipe
+from .fingerprint import graph_fingerprint, is_same_graph, labels_fingerprint
+from .ignored import warn_in_fitting
+from .memory import check_fitting
+from .model import Model
+from .network import sharing_samples
+
+_CPU = torch.device("cpu")
+
+
+@fork_safe
+def fit(
+    data: Any,
+    model: str = DEFAULT,
+    *,
+    seed: int | None = None,
+    device: torch.device | str | None = None,
+    progress: bool = False,
+    checkpoint: str | os.PathLike[str] | None = None,
+    checkpoint_seconds: float = SECONDS,
+    distributed: bool = False,
+    **settings: Any,
+) -> Model:
+    """Trains the named recipe on a `Dataset`, PyG `Data` or NetworkX graph; keywords override its settings.
+
+    Test labels play no part. The settings `batch_size` and `fanout` train on sampled mini-batches.
+
+    Args:
+        seed: fixes the initial weights and every mask. Without one, the checkpoint supplies it, or else
+            torch's generator.
+        device: by default the data's. Among ranks, GPU 0 then stands for each rank's own.
+        checkpoint: a file to keep the state of training in. If it exists, the same call goes on from there
+            and ends as an unbroken one would.
+        checkpoint_seconds: the least time between two writes, which happen at the end of an epoch.
+        distributed: share the mini-batches among the ranks of torch's default process group, which is
+            started from torchrun's environment if need be. Every rank must make this call on the same
+            data, and all get the same model. Only rank 0 touches the checkpoint.
+    """
+    if device is None:
+        ranks, target = join_ranks_beside(distributed, _device_of(data))
+    else:
+        ranks = join_ranks(distributed, target := check_device(device))
+    _check_seconds(checkpoint_seconds)
+    path = None if checkpoint is None or ranks.rank else Path(checkpoint).expanduser()
+    saved = ranks.from_first(lambda: read_checkpoint(path) if path else None)
+    first_seed = ranks.from_first(lambda: saved.job.seed if saved else int(as_key(seed, _CPU).seed))
+    seed = first_seed if seed is None else seed
+
+    with torch.inference_mode(False), torch.enable_grad():
+        data = as_dataset(data, seed=seed)
+        recipe = find_recipe(model, data.name, settings)
+        warn_in_fitting(model, settings, data, checkpoint is None and checkpoint_seconds != SECONDS)
+        if data.graph.adjacency.learnt:
+            raise ValueError("fit does not learn edge weights: build the Graph from edge_weight.detach()")
+        key, progress = as_key(seed, target), progress and not ranks.rank
+        check_fitting(recipe, data, key.seed.device, checkpoint=path is not None)
+        fingerprint = graph_fingerprint(data)
+        job = Job(int(key.seed), recipe, fingerprint, labels_fingerprint(data))
+        ranks.check_agreed(job.facts())
+        if saved and is_same_graph(saved.job.graph, fingerprint, data):  # which may be of version 1's kind
+            saved = saved._replace(job=saved.job._replace(graph=fingerprint))
+        keeper = Checkpoint(job, saved, path, checkpoint_seconds)
+
+        if recipe.batch_size is None:
+            data = data.to(key.seed.device)
+        if recipe.backbone == "blend":
+            fitted, inputs = fit_blend(data, recipe, key, progress, keeper)
+        else:
+            trainer = (
+                start_training(data, recipe, key, progress, keeper)
+                if recipe.batch_size is None
+                else start_batches(data, recipe, key, ranks, progress, keeper)
+            )
+            trainer.run(model, progress, keeper)
+            fitted, inputs = trainer.model, trainer.whole_graph()
+            del trainer  # and its prior and its teacher, each as large as a prediction
+        fitted.zero_grad()
+        _take_the_first_ranks(fitted, ranks)
+        with sharing_samples(ranks):
+            fitted.eval().calibrate(data, inputs, key, fingerprint)
+    return fitted
+
+
+def _device_of(data: Any) -> torch.device:
+    """That of the graph which `as_dataset` will make of it."""
+    parts = (getattr(data, name, None) for name in ("graph", "edge_index", "adj_t", "x", "y"))
+    return next((part.device for part in parts if isinstance(part, Graph | torch.Tensor)), _CPU)
+
+
+def _check_seconds(seconds: Any) -> None:
+    if isinstance(seconds, bool) or not isinstance(seconds, numbers.Real):
+        raise TypeError(f"checkpoint_seconds must be a number, not {seconds!r}")
+    if not float(seconds) >= 0:
+        raise ValueError(f"checkpoint_seconds must be at least 0, not {seconds}")
+
+
+def _take_the_first_ranks(model: Model, ranks: Ranks) -> None:
+    """Unlike machines round differently, so the same steps need not have left the same weights."""
+    if ranks.size > 1:
+        weights = {name: tensor.cpu() for name, tensor in model.state_dict().items()}
+        weights, model.epoch, model.history = ranks.from_first(lambda: (weights, model.epoch, model.history))
+        model.load_state_dict(weights)

@@ -1,0 +1,1 @@
+"""What is fitted to the raw features, and saved with a model."""

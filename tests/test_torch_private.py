@@ -1,0 +1,119 @@
+"""Each private name of torch's still does what graphuq uses it for, and all of them are in one module."""
+
+import inspect
+import re
+from pathlib import Path
+
+import pytest
+import torch
+from torch.autograd import forward_ad
+from torch.testing import assert_close
+from torch.utils.flop_counter import FlopCounterMode
+
+import graphuq
+from graphuq.core import torch_private as private
+
+
+def test_no_other_module_has_one():
+    names = r"torch[\w.]*\._(?!_)|from torch\S* import .*\b_|\._(modules|parameters|buffers|\w+_hooks)\b"
+    files = Path(graphuq.__file__).parent.rglob("*.py")
+    assert [file.name for file in files if re.search(names, file.read_text("utf-8"))] == ["torch_private.py"]
+
+
+def test_each_has_a_test():
+    defined = re.findall(r"^(?:def )?(\w+)(?:\(| =)", inspect.getsource(private), re.MULTILINE)
+    assert defined and [name for name in defined if f"test_{name}" not in globals()] == []
+
+
+def test_any_requires_grad():
+    plain, learnt = torch.ones(1), torch.ones(1, requires_grad=True)
+    assert private.any_requires_grad(None, 1.0, plain, learnt) and not private.any_requires_grad(plain, [2])
+
+
+def test_are_transforms_active():
+    assert torch.vmap(lambda x: x * private.are_transforms_active())(torch.ones(1)) == 1
+    assert not private.are_transforms_active()
+
+
+def test_assert_async():
+    private.assert_async(torch.tensor(True), "fine")
+    with pytest.raises(RuntimeError, match="the rule"):
+        private.assert_async(torch.tensor(False), "the rule")
+
+
+def test_below_autograd():
+    with private.below_autograd():
+        assert not (2 * torch.ones(1, requires_grad=True)).requires_grad
+
+
+def test_foreach_lerp_():
+    means = [torch.zeros(2), torch.ones(1)]
+    private.foreach_lerp_(means, [torch.ones(2), torch.zeros(1)], 0.25)
+    assert [mean.tolist() for mean in means] == [[0.25, 0.25], [0.75]]
+
+
+def test_in_forward_mode():
+    with forward_ad.dual_level():
+        assert private.in_forward_mode()
+    assert not private.in_forward_mode()
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_is_listened_to():
+    seen = []
+    with FlopCounterMode(display=False):
+        seen.append(private.is_listened_to())
+    torch.jit.trace(
+        lambda x: seen.append(private.is_listened_to()) or x + 1, torch.ones(1), check_trace=False
+    )
+    assert seen == [True, True] and not private.is_listened_to()
+
+
+def test_dispatch_keys():
+    plain, learnt = torch.ones(2, 2), torch.ones(3, requires_grad=True)
+    assert private.dispatch_keys(learnt) == private.dispatch_keys(plain)
+    assert private.dispatch_keys(plain.to_sparse()) != private.dispatch_keys(plain)
+
+
+def test_named_keys():
+    with torch.inference_mode():
+        assert private.named_keys(["CPU", "AutocastCPU"]) == private.dispatch_keys(torch.ones(1))
+
+
+def test_adam_step_():
+    theirs = torch.randn(5, requires_grad=True)
+    ours, state = theirs.detach().clone(), (torch.zeros(5), torch.zeros(5), torch.zeros(()))
+    optimiser = torch.optim.Adam([theirs], lr=0.1, weight_decay=0.3)
+    for _ in range(3):
+        theirs.grad = torch.randn(5)
+        optimiser.step()
+        private.adam_step_([ours], [theirs.grad], [state], 0.1, 0.3)
+    assert_close(ours, theirs.detach())
+
+
+@pytest.mark.parametrize(
+    "intercept",
+    [
+        lambda layer: layer.register_forward_hook(print),
+        lambda layer: layer.register_forward_pre_hook(print),
+        lambda layer: torch.nn.modules.module.register_module_forward_hook(print),
+        lambda layer: torch.nn.modules.module.register_module_forward_pre_hook(print),
+        lambda layer: layer.compile(backend="eager"),
+        lambda layer: setattr(layer, "forward", print),
+    ],
+)
+def test_is_intercepted(intercept):
+    layer = torch.nn.Linear(1, 1)
+    assert not private.is_intercepted(layer)
+    handle = intercept(layer)
+    found = private.is_intercepted(layer)
+    if handle:
+        handle.remove()
+    assert found
+
+
+def test_shallow_copy():
+    network = torch.nn.Sequential(torch.nn.Linear(2, 2, bias=False), torch.nn.Dropout(1.0))
+    copy, x = private.shallow_copy(network, lambda weight: 2 * weight, training=False), torch.randn(3, 2)
+    assert_close(copy(x), 2 * network[0](x))
+    assert network[1].training
