@@ -8,7 +8,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint $(CONSTRAINTS)
 BENCH := $(BIN)/python -m pytest benchmarks --device $(DEVICE)
 PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4
 
-.PHONY: demo test test-emulated lint bench bench-quick bench-peers clean
+.PHONY: demo test test-quick test-emulated lint bench bench-quick bench-peers clean
 
 demo: $(VENV)/.graphuq
 	$(BIN)/graphuq demo
@@ -16,6 +16,9 @@ demo: $(VENV)/.graphuq
 test: $(VENV)/.dev
 	$(PYTEST)
 	GRAPHUQ_EMULATE=1 $(PYTEST) tests/emulated -m quick
+
+test-quick: $(VENV)/.dev
+	$(PYTEST) -m "not slow"
 
 # The CUDA path without a GPU: see docs/emulation.md.
 test-emulated: $(VENV)/.dev

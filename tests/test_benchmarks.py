@@ -38,6 +38,7 @@ def record(graph="cora", target=None, width=16, drops=True, **seconds):
     return described | {"target": target, "drops": drops, "note": None, "contenders": contenders}
 
 
+@pytest.mark.slow
 def test_the_smoke_suite_runs_and_is_published(tmp_path):
     file, page = tmp_path / "results.json", tmp_path / "docs/benchmarks.md"
     options = ["-q", "-p", "no:cacheprovider", "--suite", "smoke", "--seconds", "0", "--threads", "1"]

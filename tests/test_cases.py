@@ -130,6 +130,7 @@ def test_a_layer_compiles_whole_on_graphs_never_used(conv, x, compile_whole, dev
     assert torch.autograd.grad(expected.sum(), x)[0].any()
 
 
+@pytest.mark.slow
 def test_inductor_compiles_a_layer_and_its_edge_weights(compile_whole, x, device):
     conv, graph = LAYERS["gcn"]().to(device).double(), Graph(messy_edges(device), NODES)
     weights = (torch.rand(graph.num_edges, dtype=torch.float64, device=device) + 0.5).requires_grad_()

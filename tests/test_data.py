@@ -229,6 +229,7 @@ def test_digits_join_alike_images():
     assert data.y[data.train_mask].bincount().tolist() == [20] * 10
 
 
+@pytest.mark.slow
 def test_a_fresh_process_imports_little_and_sees_no_sparse_warning():
     script = """
 import sys, warnings, torch, graphuq.data, graphuq.gkde

@@ -91,6 +91,7 @@ def test_a_failure_before_the_time_ran_out_is_a_failure(schedule, pytest_of, han
     assert "test_0: assert 1 == 2" in outcome.detail and schedule.remaining == {"tests": 1}
 
 
+@pytest.mark.slow
 def test_workers_are_followed_and_one_that_crashes_is_a_failure(schedule, pytest_of):
     pytest.importorskip("xdist")
     flags = "-p", "xdist.plugin", "--numprocesses=2", "--maxschedchunk=1", "--leave-out=test_4"

@@ -105,6 +105,7 @@ def variations(name, settings):
 
 
 @pytest.mark.parametrize(("name", "settings"), CASES)
+@pytest.mark.slow
 def test_the_rules_are_true_both_ways(data, name, settings):
     settings = short(name, settings)
     recipe, expected = find_recipe(name, None, settings), probs(data, name, settings)

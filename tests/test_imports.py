@@ -99,11 +99,13 @@ print(os.waitstatus_to_exitcode(os.wait()[1]))
 """
 
 
+@pytest.mark.slow
 def test_a_first_call_imports_nothing_heavy_and_a_forked_child_does_not_hang(tmp_path):
     process = python("-c", FRESH_PROCESS, cwd=tmp_path)
     assert process.stdout.split("\n") == ["[]", "0", ""], process.stderr
 
 
+@pytest.mark.slow
 def test_a_missing_native_library_is_a_loud_error(tmp_path):
     kernels = Path(graphuq_kernels.__file__).parent
     shutil.copytree(kernels, tmp_path / kernels.name, ignore=shutil.ignore_patterns("*.so", "__pycache__"))

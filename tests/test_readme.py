@@ -29,6 +29,7 @@ def test_the_python_example(monkeypatch):
     assert len(shown["unfamiliar"]) == len(shown["contested"]) == 5
 
 
+@pytest.mark.slow
 def test_the_commands(graphuq, tmp_path):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     [commands] = blocks("sh")

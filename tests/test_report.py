@@ -84,6 +84,7 @@ def test_maps_share_one_seeded_sample():
 
 
 @pytest.mark.filterwarnings("error")
+@pytest.mark.slow
 def test_many_long_names_stay_apart_and_fit():
     labels = torch.cat([torch.arange(-1, 70), torch.arange(10, 70)])
     names = [f"{'long ' * 200}\n\0{index}" for index in range(70)]
@@ -188,6 +189,7 @@ def test_sections_that_cannot_be_made_say_why(labels, reasons, pictures):
     assert ("Label" in texts["th"]) == (labels[0] >= 0)
 
 
+@pytest.mark.slow
 def test_plotting_libraries_load_only_on_demand_and_pyplot_never():
     script = """
 import sys, graphuq.scores, graphuq.calibration

@@ -13,6 +13,8 @@ from .backends import HAS_GPU, INSTRUCTION_SETS, LARGE_TESTS, Backend  # noqa: E
 
 FAST = (*INSTRUCTION_SETS, "triton")
 COMPILED = FAST if HAS_GPU else INSTRUCTION_SETS
+# A quick run meets the interpreter through `any_backend` alone.
+HELD = (*INSTRUCTION_SETS, pytest.param("triton", marks=() if HAS_GPU else pytest.mark.slow))
 
 
 def _available(backend):
@@ -23,7 +25,7 @@ def _available(backend):
     return backend
 
 
-@pytest.fixture(params=FAST)
+@pytest.fixture(params=HELD)
 def backend(request):
     """Each fast back end, to be held to the reference."""
     return _available(Backend(request.param))
@@ -35,7 +37,7 @@ def any_backend(request):
     return _available(Backend(request.param))
 
 
-@pytest.fixture(params=FAST if LARGE_TESTS else COMPILED)
+@pytest.fixture(params=HELD if LARGE_TESTS else COMPILED)
 def swept(request):
     """For sweeps."""
     return _available(Backend(request.param))

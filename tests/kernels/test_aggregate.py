@@ -210,6 +210,7 @@ def test_thread_counts(threaded, case):
 
 
 @pytest.mark.parametrize("drop", [None, 0.5])
+@pytest.mark.slow
 def test_a_million_edges_keep_their_accuracy(threaded, drop):
     # Equal terms round the same way each time: a running float32 sum of the first column is 1% off.
     x = torch.stack([torch.full((5000, 1), 0.1), torch.rand(5000, 1)], -1)

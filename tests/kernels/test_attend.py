@@ -174,6 +174,7 @@ def test_thread_counts(threaded, case):
 
 
 @pytest.mark.parametrize("flip", [False, True], ids=["target", "source"])
+@pytest.mark.slow
 def test_a_million_edges_keep_their_accuracy(threaded, flip):
     # Equal terms round the same way each time, so a running float32 sum of them is about 1% off.
     csr, rows, columns = make_csr(inputs.MILLION_EDGE_HUB, 5000), 3, 5000

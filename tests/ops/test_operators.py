@@ -102,6 +102,7 @@ def fit_and_predict(device):
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="with a GPU, the `device` fixture reaches Triton")
 @pytest.mark.parametrize("work", [use_everything, fit_and_predict])
+@pytest.mark.slow
 def test_the_interpreted_triton_back_end_gives_the_same_results(work, monkeypatch):
     pytest.importorskip("triton")
     from graphuq_kernels import gpu

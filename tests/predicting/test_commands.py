@@ -141,6 +141,7 @@ def test_coverage_sets_the_size_of_the_sets(graphuq, saved):
     assert full == [{"cat", "dog", "fox"}] * 120 and "18 calibration nodes are too few" in warning
 
 
+@pytest.mark.slow
 def test_the_report_keeps_text_as_text_and_judges_unseen_labels(graphuq):
     nodes, edges = generate(48, classes=AWKWARD[:4], ids=AWKWARD, labelled=1)
     column = '<img src=x onerror="alert(1)">'

@@ -39,6 +39,7 @@ AWKWARD_DATA = {
 @pytest.mark.parametrize("directed", [False, True])
 @pytest.mark.parametrize("recipe", ["auto", "s-bgcn"])
 @pytest.mark.parametrize("case", AWKWARD_DATA)
+@pytest.mark.slow
 def test_awkward_data_gives_finite_answers(case, recipe, directed):
     nodes, edges = AWKWARD_DATA[case]
     with warnings.catch_warnings(action="error"):

@@ -176,6 +176,7 @@ def fail_at(patch, moment, error):
         "report model",
     ],
 )
+@pytest.mark.slow
 def test_a_failure_at_any_step_leaves_the_earlier_file_and_no_draft(
     graphuq, saved, data, monkeypatch, line, error
 ):

@@ -25,6 +25,7 @@ def stamps(folder):
     return {path.name: path.stat().st_mtime_ns for path in folder.glob("runs/*.json")}
 
 
+@pytest.mark.slow
 def test_quick_mode_fills_every_cell_and_passes_for_no_full_run(
     graphuq, tmp_path, small_graphs, device, monkeypatch
 ):
@@ -68,6 +69,7 @@ def test_pubmed_is_not_measured_where_it_is_absent(graphuq):
     assert status == 0 and "Not measured: pubmed." in " ".join(out.split())
 
 
+@pytest.mark.slow
 def test_pubmed_runs_from_the_cache_while_a_broken_dataset_is_reported(graphuq, tmp_path):
     write_generated_pubmed(tmp_path / "cache" / "graphuq")
     status, out, _ = graphuq("reproduce --quick --tables 3 --datasets cora,pubmed --jobs 1 --json")
@@ -75,6 +77,7 @@ def test_pubmed_runs_from_the_cache_while_a_broken_dataset_is_reported(graphuq, 
     assert {(cell["dataset"], cell["seeds"]) for cell in cells_of(out)} == {("cora", 0), ("pubmed", 1)}
 
 
+@pytest.mark.slow
 def test_sharing_a_folder_a_kill_and_parallel_jobs_change_no_figure(graphuq, tmp_path):
     write_generated_pubmed(tmp_path / "data")
     line, folder = "reproduce --quick --tables 3 --datasets pubmed", tmp_path / "reproduction"

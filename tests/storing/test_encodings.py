@@ -53,6 +53,7 @@ def test_every_help_page(run, terminal):
     assert terminal.shown().count("Usage") == 1 + len(app.registered_commands)
 
 
+@pytest.mark.slow
 def test_every_command(run, terminal, monkeypatch):
     shutil.copytree(FOLDER, ".", dirs_exist_ok=True)
     invent(Path("reproduction"), Plan(["gdc"], seeds=2))
@@ -113,6 +114,7 @@ for words in (
 """
 
 
+@pytest.mark.slow
 def test_files_and_their_names_in_the_c_locale(tmp_path):
     shutil.copy(FOLDER / "edges.csv", tmp_path)
     shutil.copy(FOLDER / "nodes.csv", tmp_path / "nœuds.csv")

@@ -122,6 +122,7 @@ def test_a_folder_that_cannot_be_listed_takes_a_file(closed, table):
     assert contents(closed) == {closed / "out.csv": table}
 
 
+@pytest.mark.slow
 def test_predict_appends_to_redirected_standard_output(graphuq):
     line = f"predict {FOLDER}/gcn {FILES} --coverage 0.7 -o"
     assert graphuq(f"{line} alone.csv").status == 0

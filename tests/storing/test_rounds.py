@@ -22,10 +22,12 @@ def play(folder, rounds, *options, prefix=()):
     assert all(result["counts"][outcome] > rounds / 5 for outcome in ("saved", "saw", "killed", "full"))
 
 
+@pytest.mark.slow
 def test_with_a_limit_on_the_size_of_files(tmp_path):
     play(tmp_path, 1000 if LARGE_TESTS else 27)
 
 
+@pytest.mark.slow
 def test_on_a_disk_that_fills_up(tmp_path):
     prefix = [*ON_A_SMALL_DISK, tmp_path]
     if not shutil.which("unshare") or subprocess.run([*prefix, "true"], capture_output=True).returncode:

@@ -171,6 +171,7 @@ def test_reading_needs_no_right_to_write(versioned, open_folder):
 
 
 @pytest.mark.parametrize("is_first", [True, False])
+@pytest.mark.slow
 def test_a_later_save_removes_what_killed_ones_left(kind, path, tmp_path, is_first):
     whole = editions(kind, tmp_path, 5)
     if not is_first:

@@ -165,6 +165,7 @@ def test_sets_from_sampled_neighbourhoods_keep_their_coverage():
     assert covered == pytest.approx(0.8, abs=0.075)  # three standard deviations
 
 
+@pytest.mark.slow
 def test_the_commands(graphuq):
     files = f"--nodes {FOLDER}/nodes.csv --edges {FOLDER}/edges.csv"
     recipe = "--model gcn --set epochs=3 --set samples=3 --set batch_size=4 --set fanout=3,2"

@@ -83,6 +83,7 @@ def test_with_a_seed_torchs_generator_is_left_alone_throughout(name, monkeypatch
 @pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16], ids=str)
 @pytest.mark.parametrize("sparse", [False, True], ids=["dense", "sparse"])
 @each_job
+@pytest.mark.slow
 def test_torchs_default_dtype_changes_no_bit(name, sparse, dtype):
     def from_scratch():
         data = gq.synthetic_graph(100, 400, 12, 3)
@@ -97,6 +98,7 @@ def test_torchs_default_dtype_changes_no_bit(name, sparse, dtype):
     assert_identical(actual, expected)
 
 
+@pytest.mark.slow
 def test_a_forked_child_fits_and_predicts_whatever_its_parent_was_doing():
     script = Path(__file__).with_name("forking.py")
     process = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=600)

@@ -214,18 +214,21 @@ def lines_of(program):
 
 
 @needs_glibc
+@pytest.mark.slow
 def test_the_formula_is_near_the_measured_peak_and_refuses_nothing_that_fits():
     ratios = list(map(float, lines_of(MEASURING)))
     assert len(ratios) == 8 and all(0.7 < ratio < 1 / memory._SURE_SHARE for ratio in ratios), ratios
 
 
 @needs_glibc
+@pytest.mark.slow
 def test_a_predictions_weights_and_encodings_count():
     ratios = list(map(float, lines_of(PREDICTING)))
     assert len(ratios) == 4 and all(0.7 < ratio < 1 / memory._SURE_SHARE for ratio in ratios), ratios
 
 
 @needs_glibc
+@pytest.mark.slow
 def test_a_ulimit_counts_and_is_named():
     fitted, by_v, fitted_again, by_d = lines_of(CAPPED)
     assert (fitted, fitted_again) == ("2", "2")

@@ -61,6 +61,7 @@ def measures(prediction):
     return {name: value for name, value in vars(prediction).items() if not name.startswith("_")}
 
 
+@pytest.mark.slow
 def test_two_ranks(job, graphuq):
     """One test, so that parallel workers do not each pay for the launch."""
     check_that_batches_are_shared(*job.outcomes)
@@ -144,6 +145,7 @@ print(any("gloo" in name for name in threads()))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.slow
 def test_the_groups_threads_end_before_python_does():
     """One that outlived it would now and then abort a job that had succeeded."""
     group = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port(), "WORLD_SIZE": "1", "RANK": "0"}
