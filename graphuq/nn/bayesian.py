@@ -10,26 +10,51 @@ from torch import Tensor
 from ..core.checks import check_count
 from ..core.forks import fork_safe
 from ..ops.uncertainty import Uncertainty, UncertaintyAccumulator
-from .gdc import ArmPass, GDCConv
+from .gdc import ArmPass
 from .modes import predicting, scratch_buffers
+from .rates import BernoulliRate, KumaraswamyRate
 
 
 def kl_divergence(model: torch.nn.Module) -> Tensor:
-    """The KL term of every learnt drop rate in the model, summed: add it, weighted, to the loss."""
-    terms = [layer.rate.kl() for layer in learning_layers(model) if layer.rate is not None]
+    """The KL term of every learnt drop rate in the model, summed: add it, weighted, to the loss.
+
+    Args:
+        model: any module. One without a learnt rate gives 0.
+
+    >>> conv = gq.nn.GDCConv(4, 2, drop=0.5, learn="bernoulli", prior=0.8)
+    >>> round(gq.nn.kl_divergence(conv).item(), 3)
+    0.223
+    """
+    terms = [layer.rate.kl() for layer in learning_layers(model)]
     return torch.stack(terms).sum().to(torch.get_default_dtype()) if terms else torch.zeros(())
 
 
-def learning_layers(model: torch.nn.Module) -> list[GDCConv]:
-    return [layer for layer in model.modules() if isinstance(layer, GDCConv) and layer.rate is not None]
+def learning_layers(model: torch.nn.Module) -> list[Any]:
+    """The modules that have a learnt `rate`, and draw their masks as their `arm_pass` says."""
+    return [
+        layer
+        for layer in model.modules()
+        if isinstance(getattr(layer, "rate", None), (BernoulliRate, KumaraswamyRate))
+        and hasattr(layer, "arm_pass")
+    ]
 
 
 def arm_loss(model: torch.nn.Module, compute_loss: Callable[[], Tensor]) -> Tensor:
     """The loss under hard masks, such that `backward` also gives the drop rates their ARM gradient.
 
-    `compute_loss` runs the model and returns a scalar. It is called twice, on antithetic masks and
-    with every other random draw the same. Buffers such as batch norm's see one pass only.
-    Activation checkpointing is refused: its second run would come after the pass has ended.
+    Buffers such as batch norm's see one pass only. Activation checkpointing is refused: its second run
+    would come after the pass has ended.
+
+    Args:
+        model: a module in training mode that holds a layer whose rate is learnt.
+        compute_loss: runs the model and returns a scalar. It is called twice, on antithetic masks and
+            with every other random draw the same.
+
+    >>> conv = gq.nn.GDCConv(4, 2, learn="bernoulli")
+    >>> x, graph = torch.ones(3, 4), gq.Graph([[0, 1, 2], [1, 2, 0]])
+    >>> gq.nn.arm_loss(conv, lambda: conv(x, graph).square().mean()).backward()
+    >>> conv.rate.keep_logit.grad.shape
+    torch.Size([])
     """
     return arm_estimate(model, compute_loss, _fork_rng(model))
 
@@ -42,7 +67,7 @@ def arm_estimate(
     """`rewinding` makes the second pass draw as the first did. Where every draw is keyed, it has no work."""
     layers = learning_layers(model)
     if not layers:
-        raise ValueError("arm_loss needs a model with a GDCConv whose rate is learnt")
+        raise ValueError("arm_loss needs a model with a GDCConv or Propagate whose rate is learnt")
     with torch.no_grad(), rewinding, scratch_buffers(model), _arm_pass(layers, antithetic=True):
         opposite = compute_loss()
     with _arm_pass(layers, antithetic=False) as plain:
@@ -76,7 +101,7 @@ def monte_carlo(
 
 
 @contextlib.contextmanager
-def _arm_pass(layers: list[GDCConv], antithetic: bool) -> Iterator[ArmPass]:
+def _arm_pass(layers: list[Any], antithetic: bool) -> Iterator[ArmPass]:
     current = ArmPass(antithetic, torch.is_grad_enabled())
     try:
         for layer in layers:

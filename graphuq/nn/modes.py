@@ -1,4 +1,4 @@
-"""Borrowing a user's model: its modes and buffers are changed for a while, and then put back."""
+"""Borrowing a user's model and torch's generator: they are changed for a while, and then put back."""
 
 import contextlib
 import os
@@ -7,8 +7,6 @@ from collections.abc import Iterator
 
 import torch
 
-from .layer import GraphLayer
-
 _turn = threading.RLock()  # a model's modes are shared, so threads that borrow take turns
 _loans: list[contextlib.ExitStack] = []  # of the thread whose turn it is
 
@@ -16,15 +14,39 @@ _loans: list[contextlib.ExitStack] = []  # of the thread whose turn it is
 @contextlib.contextmanager
 def predicting(model: torch.nn.Module, sample: bool) -> Iterator[None]:
     """No gradients and frozen statistics; masks and dropout are drawn if `sample`, else averaged."""
-    with _turn, contextlib.ExitStack() as loan, torch.no_grad():
-        _loans.append(loan)
-        loan.callback(_loans.remove, loan)
+    with _borrowing() as loan, torch.no_grad():
         for module in model.modules():  # training mode, so that a user's own F.dropout draws too
             _lend(loan, module, "training", sample and not hasattr(module, "track_running_stats"))
-            if isinstance(module, GraphLayer):
+            if isinstance(getattr(module, "sampling", None), bool):
                 _lend(loan, module, "sampling", sample)
         _lend_buffers(loan, model)
         yield
+
+
+@contextlib.contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Seeds torch's generators for the CPU and for the device, and afterwards leaves them as they were."""
+    with _borrowing() as loan:
+        loan.callback(torch.set_rng_state, torch.get_rng_state())
+        torch.default_generator.manual_seed(seed)
+        if device.type == "cuda":
+            loan.callback(_set_cuda_state, os.getpid(), torch.cuda.get_rng_state(device), device)
+            with torch.cuda.device(device):
+                torch.cuda.manual_seed(seed)
+        yield
+
+
+def _set_cuda_state(process: int, state: torch.Tensor, device: torch.device) -> None:
+    if process == os.getpid():  # a forked child cannot use CUDA
+        torch.cuda.set_rng_state(state, device)
+
+
+@contextlib.contextmanager
+def _borrowing() -> Iterator[contextlib.ExitStack]:
+    with _turn, contextlib.ExitStack() as loan:
+        _loans.append(loan)
+        loan.callback(_loans.remove, loan)
+        yield loan
 
 
 @contextlib.contextmanager

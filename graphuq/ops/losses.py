@@ -17,7 +17,15 @@ _PRIOR_RANGE = (1e-30, 1e30)  # β log β and 1 / β must fit float32
 
 
 def bayes_risk(log_evidence: Tensor, labels: Tensor) -> Tensor:
-    """E‖one_hot(label) − p‖² under p ~ Dir(α). A negative label marks an unlabelled node, whose risk is 0."""
+    """E‖one_hot(label) − p‖² under p ~ Dir(α), for each node: [N].
+
+    Args:
+        log_evidence: [N, K], which gives α = 1 + exp(log_evidence).
+        labels: integers [N]. A negative one marks an unlabelled node, whose risk is 0.
+
+    >>> gq.ops.bayes_risk(torch.zeros(2, 2), torch.tensor([1, -1]))
+    tensor([0.6000, 0.0000])
+    """
     _check_evidence(log_evidence)
     nodes, classes = log_evidence.shape
     if not isinstance(labels, Tensor) or labels.is_floating_point() or labels.is_complex():
@@ -34,7 +42,15 @@ def bayes_risk(log_evidence: Tensor, labels: Tensor) -> Tensor:
 
 
 def dirichlet_kl(log_evidence: Tensor, prior_alpha: Tensor) -> Tensor:
-    """KL[Dir(α) ‖ Dir(prior_alpha)], differentiable in both."""
+    """KL[Dir(α) ‖ Dir(prior_alpha)] for each node, [N], differentiable in both.
+
+    Args:
+        log_evidence: [N, K], which gives α = 1 + exp(log_evidence).
+        prior_alpha: [N, K], from 1e-30 to 1e30.
+
+    >>> gq.ops.dirichlet_kl(torch.zeros(1, 2), torch.ones(1, 2))
+    tensor([0.1251])
+    """
     _check_evidence(log_evidence)
     _check_like("prior_alpha", prior_alpha, log_evidence)
     prior = prior_alpha.to(compute_dtype(log_evidence.dtype))
@@ -47,7 +63,15 @@ def dirichlet_kl(log_evidence: Tensor, prior_alpha: Tensor) -> Tensor:
 
 
 def teacher_kl(log_evidence: Tensor, teacher_logits: Tensor) -> Tensor:
-    """KL[α / Σα ‖ softmax(teacher_logits)], differentiable in both."""
+    """KL[α / Σα ‖ softmax(teacher_logits)] for each node, [N], differentiable in both.
+
+    Args:
+        log_evidence: [N, K], which gives α = 1 + exp(log_evidence).
+        teacher_logits: [N, K], finite.
+
+    >>> gq.ops.teacher_kl(torch.zeros(1, 2), torch.tensor([[0.8, 0.2]]).log())
+    tensor([0.2231])
+    """
     _check_evidence(log_evidence)
     _check_like("teacher_logits", teacher_logits, log_evidence)
     check_values(

@@ -69,6 +69,18 @@ def edge_mask(graph: Graph, *, drop: float, blocks: int = 1, seed: int | Tensor)
 
     Returns bool [E, blocks] in the graph's own edge order, True where kept. A draw depends on an edge's
     two node ids alone, so parallel edges share one.
+
+    Args:
+        graph: a `Graph`, or anything that one can be made of.
+        drop: the probability of dropping each (edge, block).
+        blocks: how many draws each edge has.
+        seed: an integer, or a tensor of one.
+
+    >>> graph = gq.Graph([[0, 1, 2], [1, 2, 0]])
+    >>> kept = gq.ops.edge_mask(graph, drop=0.5, seed=1)
+    >>> out = gq.ops.aggregate(graph, torch.ones(3, 1), drop=0.5, rescale=False, seed=1)
+    >>> torch.equal(out[graph.edge_index[1]], kept.float())
+    True
     """
     if not isinstance(graph, Graph):
         graph = Graph(graph)

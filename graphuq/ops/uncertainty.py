@@ -22,15 +22,28 @@ class Uncertainty:
     """Means over the samples: `probs` is [N, K] and the rest are [N]. Higher is less sure.
 
     A measure is None where the model has no such thing.
+
+    Args:
+        probs: the mean class probabilities.
+        vacuity: the lack of evidence, K / Σα.
+        dissonance: the conflict of evidence.
+        aleatoric: the samples' mean entropy, in base K.
+        epistemic: `entropy` − `aleatoric`, the mutual information.
+        entropy: that of `probs`, in base K.
+        differential_entropy: that of the Dirichlet, in nats.
+
+    >>> result = gq.ops.dirichlet_uncertainty(torch.zeros(5, 1, 2))
+    >>> result.probs, result.vacuity
+    (tensor([[0.5000, 0.5000]]), tensor([0.5000]))
     """
 
     probs: Tensor
-    vacuity: Tensor | None  # lack of evidence, K / S
-    dissonance: Tensor | None  # conflict of evidence
-    aleatoric: Tensor | None  # the samples' mean entropy, in base K
-    epistemic: Tensor | None  # entropy − aleatoric
-    entropy: Tensor  # of `probs`, in base K
-    differential_entropy: Tensor | None  # of the Dirichlet, in nats
+    vacuity: Tensor | None
+    dissonance: Tensor | None
+    aleatoric: Tensor | None
+    epistemic: Tensor | None
+    entropy: Tensor
+    differential_entropy: Tensor | None
 
 
 MEASURES = ("vacuity", "dissonance", "aleatoric", "epistemic", "entropy", "differential_entropy")
@@ -39,8 +52,17 @@ MEASURES = ("vacuity", "dissonance", "aleatoric", "epistemic", "entropy", "diffe
 class UncertaintyAccumulator:
     """Takes samples as they come and keeps only float64 sums, [N, K + 4].
 
-    Samples are log-evidence z, for the Dirichlet α = 1 + exp(z); or, with `softmax`, a classifier's
-    logits, which have no vacuity, dissonance or differential entropy. No gradient flows through.
+    Samples are log-evidence z, for the Dirichlet α = 1 + exp(z). No gradient flows through.
+
+    Args:
+        softmax: the samples are a classifier's logits instead, which have no vacuity, dissonance or
+            differential entropy.
+
+    >>> accumulator = gq.ops.UncertaintyAccumulator(softmax=True)
+    >>> for logits in ([[20.0, 0.0]], [[0.0, 20.0]]):  # each sample is sure, and they disagree
+    ...     accumulator.update(torch.tensor(logits))
+    >>> accumulator.result().epistemic
+    tensor([1.0000])
     """
 
     def __init__(self, *, softmax: bool = False):
@@ -50,7 +72,15 @@ class UncertaintyAccumulator:
         self._count = 0
 
     def update(self, samples: Tensor) -> None:
-        """Adds one sample [N, K], or several [M, N, K]."""
+        """Adds samples to the sums.
+
+        Args:
+            samples: one [N, K], or several [M, N, K].
+
+        >>> accumulator = gq.ops.UncertaintyAccumulator()
+        >>> accumulator.update(torch.zeros(3, 2))
+        >>> accumulator.update(torch.zeros(10, 3, 2))
+        """
         if isinstance(samples, Tensor) and samples.dim() == 2:
             samples = samples.unsqueeze(0)
         check_floats("logits" if self._softmax else "log_evidence", samples, "samples", "nodes", "classes")
@@ -76,9 +106,17 @@ class UncertaintyAccumulator:
         self._dtype, self._count = other._dtype, self._count + other._count
 
     def merge_ranks(self, group: dist.ProcessGroup | None = None) -> None:
-        """Adds the samples of every other rank in a process group, by default torch's.
+        """Adds the samples of every other rank in a process group.
 
         Every rank calls this once, with or without samples of its own, and then has the same result.
+
+        Args:
+            group: by default torch's own.
+
+        >>> accumulator = gq.ops.UncertaintyAccumulator()
+        >>> accumulator.update(torch.zeros(3, 2))
+        >>> if torch.distributed.is_initialized():  # as under torchrun
+        ...     accumulator.merge_ranks()
         """
         sums, forms = self._sums, list[Any]([None] * dist.get_world_size(group))
         own = None if sums is None else (list(sums.shape), self._dtype, sums.device.type, self._softmax)
@@ -94,7 +132,13 @@ class UncertaintyAccumulator:
         self._count = sum(count for _, count in forms)
 
     def result(self) -> Uncertainty:
-        """The measures so far, in float32, or in float64 for float64 samples."""
+        """The measures so far, in float32, or in float64 for float64 samples.
+
+        >>> accumulator = gq.ops.UncertaintyAccumulator()
+        >>> accumulator.update(torch.zeros(1, 2))
+        >>> accumulator.result().vacuity
+        tensor([0.5000])
+        """
         if self._sums is None or self._count == 0:
             raise ValueError("uncertainty needs at least one sample")
         check_values(
@@ -125,7 +169,16 @@ class UncertaintyAccumulator:
 
 
 def dirichlet_uncertainty(log_evidence: Tensor) -> Uncertainty:
-    """Every measure of M samples of log-evidence, [M, N, K], where α = 1 + exp(log_evidence)."""
+    """Every measure of the Dirichlets α = 1 + exp(log_evidence), averaged over the samples.
+
+    Args:
+        log_evidence: M samples [M, N, K], or one [N, K].
+
+    >>> log_evidence = torch.tensor([[[-9.0, -9.0], [9.0, 9.0]]])  # none, and much for both classes
+    >>> result = gq.ops.dirichlet_uncertainty(log_evidence)
+    >>> result.vacuity.round(), result.dissonance.round()
+    (tensor([1., 0.]), tensor([0., 1.]))
+    """
     accumulator = UncertaintyAccumulator()
     accumulator.update(log_evidence)
     return accumulator.result()
