@@ -7,6 +7,7 @@ from scipy.optimize import minimize_scalar
 
 from graphuq.calibration import (
     brier,
+    conformal_intervals,
     conformal_scores,
     conformal_sets,
     conformal_threshold,
@@ -177,7 +178,62 @@ def test_too_few_calibration_nodes_give_full_sets(count, device):
         assert sets.all()
 
 
-HALVES = torch.full((3, 2), 0.5)
+def inside(bounds, y):
+    return (bounds[0] <= y) & (y <= bounds[1])
+
+
+@pytest.mark.parametrize(
+    ("count", "coverage", "rank"), [(9, 0.9, 9), (19, 0.9, 18), (20, 0.9, 19), (99, 0.07, 7)]
+)
+def test_an_interval_reaches_the_finite_sample_quantile_of_the_errors(count, coverage, rank, device):
+    prediction = torch.arange(count + 1.0, device=device)
+    errors = (torch.randperm(count) + 1) * (-1) ** torch.arange(count)
+    targets = torch.arange(count) + errors  # integers, and on the CPU
+    for nodes in (range(count), torch.arange(count + 1) < count):
+        bounds = conformal_intervals(prediction, nodes, targets, coverage)
+        torch.testing.assert_close(bounds, (prediction - rank, prediction + rank))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32, torch.float64])
+@pytest.mark.parametrize("scaled", [False, True])
+def test_leaving_each_node_out_in_turn_covers_exactly_the_promised_share(scaled, dtype):
+    prediction, scale = torch.randn(40).to(dtype), 0.1 + torch.rand(40) if scaled else None
+    y = torch.randn(40).exp()  # nothing like the prediction
+    others = ~torch.eye(40, dtype=torch.bool)
+    held = [inside(conformal_intervals(prediction, row, y[row], scale=scale), y)[~row] for row in others]
+    assert sum(held) == 36
+
+
+def test_a_scale_gives_noisy_and_quiet_nodes_the_same_coverage():
+    prediction, noise = torch.randn(8000, requires_grad=True), torch.tensor([0.1, 3.0]).repeat(4000)
+    y, nodes = prediction.detach() + noise * torch.randn(8000), torch.arange(8000) < 4000
+    plain, scaled = (conformal_intervals(prediction, nodes, y[nodes], scale=one) for one in (None, noise))
+    quiet, noisy = inside(plain, y)[~nodes].view(-1, 2).float().mean(0).tolist()
+    assert quiet == 1 and noisy == pytest.approx(0.8, abs=0.04)
+    assert inside(scaled, y)[~nodes].view(-1, 2).float().mean(0).tolist() == pytest.approx(
+        [0.9] * 2, abs=0.03
+    )
+    assert not scaled[0].requires_grad
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.float64])
+@pytest.mark.parametrize("target_dtype", [torch.float32, torch.float64])
+def test_rounding_leaves_no_tied_target_outside(dtype, target_dtype):
+    for _ in range(100):
+        prediction, scale = torch.randn(1, dtype=dtype).expand(9), torch.rand(1, dtype=dtype).expand(9) + 0.1
+        y = torch.randn(1, dtype=target_dtype).expand(9)
+        assert inside(conformal_intervals(prediction, range(9), y, scale=scale), y).all()
+
+
+@pytest.mark.parametrize("count", [0, 1, 8])
+def test_too_few_calibration_nodes_give_infinite_intervals(count, device):
+    prediction = torch.randn(20, device=device)
+    with pytest.warns(UserWarning, match=f"{count} calibration nodes are too few.*infinite") as caught:
+        lower, upper = conformal_intervals(prediction, list(range(count)), [1.0] * count)
+    assert lower.isneginf().all() and upper.isposinf().all() and caught[0].filename == __file__
+
+
+HALVES, ONES = torch.full((3, 2), 0.5), torch.ones(3)
 
 
 @pytest.mark.parametrize(
@@ -189,6 +245,19 @@ HALVES = torch.full((3, 2), 0.5)
         (lambda: conformal_sets(HALVES, [True], [0]), ValueError, "mask of nodes"),
         (lambda: conformal_sets(HALVES, [0], [0], coverage=90), ValueError, "coverage"),
         (lambda: conformal_sets(HALVES, [0], [0], coverage=1), ValueError, "strictly between"),
+        (lambda: conformal_intervals(ONES[:, None], [0], [0]), ValueError, r"shape \[nodes\], not \[3, 1\]"),
+        (lambda: conformal_intervals(ONES.long(), [0], [0]), TypeError, "prediction must be floating"),
+        (lambda: conformal_intervals(ONES / 0, [0], [0]), ValueError, "prediction must be finite"),
+        (lambda: conformal_intervals(ONES, [3], [0]), ValueError, "nodes must be from 0 to 2"),
+        (lambda: conformal_intervals(ONES, [0], ONES), ValueError, r"pass y\[nodes\]"),
+        (lambda: conformal_intervals(ONES, [0, 1], [[0], [1]]), ValueError, r"shape \[2\], not \[2, 1\]"),
+        (lambda: conformal_intervals(ONES, [0], [True]), TypeError, "real numbers"),
+        (lambda: conformal_intervals(ONES, [0, 2], [0, math.nan]), ValueError, "finite, but node 2 has nan"),
+        (lambda: conformal_intervals(ONES, [0], [0], coverage=90), ValueError, "coverage"),
+        (lambda: conformal_intervals(ONES, [0], [0], scale=ONES[:1]), ValueError, "scale has 1 nodes"),
+        (lambda: conformal_intervals(ONES, [0], [0], scale=0 * ONES), ValueError, "add a small constant"),
+        (lambda: conformal_intervals(ONES, [0], [0], scale=ONES / 0), ValueError, "scale must be finite"),
+        (lambda: conformal_intervals(ONES, [0], [0], scale=2.0), TypeError, "scale must be a torch.Tensor"),
         (lambda: conformal_scores(HALVES.log()), ValueError, "softmax"),
         (lambda: conformal_threshold(HALVES, 0.9), ValueError, "shape"),
         (lambda: conformal_threshold(torch.tensor([math.nan]), 0.9), ValueError, "finite"),
