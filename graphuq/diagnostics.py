@@ -16,7 +16,17 @@ def pavpu(correct: Tensor, uncertainty: Tensor, thresholds: Sequence[float] | Te
     """The share of nodes that are accurate and certain or inaccurate and uncertain, per threshold.
 
     A threshold is a fraction of the way from the lowest uncertainty to the highest, and a node is
-    certain at or below it; so at 1 the result is the accuracy. `correct` is bool [N].
+    certain at or below it; so at 1 the result is the accuracy.
+
+    Args:
+        correct: bool [N], whether each node's prediction is right.
+        uncertainty: [N], higher where the model is less sure.
+        thresholds: fractions from 0 to 1. The result has their shape.
+
+    Example:
+        >>> correct = torch.tensor([True, True, True, False])
+        >>> gq.diagnostics.pavpu(correct, torch.tensor([0.0, 0.1, 0.2, 1.0]), [0.0, 0.5, 1.0])
+        tensor([0.5000, 1.0000, 0.7500])
     """
     check_floats("uncertainty", uncertainty, "nodes")
     correct = torch.as_tensor(correct, device=uncertainty.device)
@@ -38,6 +48,17 @@ def total_variation(graph: Graph, x: Tensor) -> Tensor:
 
     A is the row-normalised adjacency with self-loops, whose λ_max is 1. Dividing by ‖x‖² keeps a
     layer that merely shrinks from looking smooth.
+
+    Args:
+        graph: the edges between N nodes.
+        x: [N, F], such as a layer's output.
+
+    Example:
+        >>> pair = gq.Graph(torch.tensor([[0], [1]]), 2, undirected=True)
+        >>> gq.diagnostics.total_variation(pair, torch.tensor([[1.0], [-1.0]]))
+        tensor(1.)
+        >>> gq.diagnostics.total_variation(pair, torch.tensor([[1.0], [1.0]]))
+        tensor(0.)
     """
     check_floats("x", x, "nodes", "features")
     x = x.to(torch.promote_types(x.dtype, torch.float32))

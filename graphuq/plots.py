@@ -40,13 +40,32 @@ _MAPS_PER_ROW = 4
 
 
 def error_curves(correct: Tensor, measures: Measures) -> Figure:
-    """ROC and precision-recall curves. The positives are the `correct` nodes, ranked by low uncertainty."""
+    """ROC and precision-recall curves. The positives are the `correct` nodes, ranked by low uncertainty.
+
+    Args:
+        correct: bool [N], whether each node's prediction is right.
+        measures: a name and [N] for each line, higher where the model is less sure.
+
+    Example:
+        >>> entropy = torch.rand(100)
+        >>> correct = torch.rand(100) > entropy
+        >>> figure = gq.plots.error_curves(correct, {"entropy": entropy})
+    """
     values = _checked(measures, correct, "correct")
     return _curves(correct, "correct", {name: -scores for name, scores in values.items()})
 
 
 def ood_curves(unseen: Tensor, measures: Measures) -> Figure:
-    """ROC and precision-recall curves. The positives are the `unseen` nodes, ranked by high uncertainty."""
+    """ROC and precision-recall curves. The positives are the `unseen` nodes, ranked by high uncertainty.
+
+    Args:
+        unseen: bool [N], whether each node is of a class that the model was not trained on.
+        measures: a name and [N] for each line, higher where the model is less sure.
+
+    Example:
+        >>> unseen = torch.arange(100) < 30
+        >>> figure = gq.plots.ood_curves(unseen, {"vacuity": torch.rand(100) + 0.5 * unseen})
+    """
     return _curves(unseen, "unseen", _checked(measures, unseen, "unseen"))
 
 
@@ -74,7 +93,17 @@ def _curves(positive: Tensor, name: str, rankings: Measures) -> Figure:
 
 
 def reliability(probs: Tensor, labels: Tensor, bins: int = 15) -> Figure:
-    """Accuracy against confidence in each bin that `ece` uses, beside the share of nodes in the bin."""
+    """Accuracy against confidence in each bin that `ece` uses, beside the share of nodes in the bin.
+
+    Args:
+        probs: [N, K], with rows that sum to 1.
+        labels: [N], the true class of each row.
+        bins: how many bins the confidences from 0 to 1 fall into.
+
+    Example:
+        >>> probs = torch.randn(500, 3).softmax(1)
+        >>> figure = gq.plots.reliability(probs, torch.multinomial(probs, 1)[:, 0], bins=10)
+    """
     counts, confidence, accuracy = map(Tensor.numpy, confidence_bins(probs, labels, bins))
     figure = _wide_figure()
     diagram, histogram = figure.subplots(1, 2)
@@ -89,7 +118,17 @@ def reliability(probs: Tensor, labels: Tensor, bins: int = 15) -> Figure:
 
 
 def accuracy_kept(correct: Tensor, measures: Measures) -> Figure:
-    """The accuracy of the surest nodes against their share of all. Nodes that tie are kept together."""
+    """The accuracy of the surest nodes against their share of all. Nodes that tie are kept together.
+
+    Args:
+        correct: bool [N], whether each node's prediction is right.
+        measures: a name and [N] for each line, higher where the model is less sure.
+
+    Example:
+        >>> entropy = torch.rand(100)
+        >>> correct = torch.rand(100) > entropy
+        >>> figure = gq.plots.accuracy_kept(correct, {"entropy": entropy})
+    """
     lines = {}
     for name, values in _checked(measures, correct, "correct").items():
         ranked, order = values.sort()
@@ -99,7 +138,17 @@ def accuracy_kept(correct: Tensor, measures: Measures) -> Figure:
 
 
 def pavpu_curves(correct: Tensor, measures: Measures) -> Figure:
-    """`diagnostics.pavpu` of each measure, over thresholds from its lowest value to its highest."""
+    """`diagnostics.pavpu` of each measure, over thresholds from its lowest value to its highest.
+
+    Args:
+        correct: bool [N], whether each node's prediction is right.
+        measures: a name and [N] for each line, higher where the model is less sure.
+
+    Example:
+        >>> entropy = torch.rand(100)
+        >>> correct = torch.rand(100) > entropy
+        >>> figure = gq.plots.pavpu_curves(correct, {"entropy": entropy})
+    """
     cuts = torch.linspace(0, 1, 51)
     values = _checked(measures, correct, "correct")
     lines = {name: (cuts, pavpu(correct.cpu(), scores, cuts)) for name, scores in values.items()}
@@ -128,12 +177,20 @@ def tsne_maps(
     max_nodes: int = 2000,
     seed: int = 0,
 ) -> Figure:
-    """One t-SNE map of `embedding` [N, H], coloured by class and then by each measure.
+    """One t-SNE map of the nodes, coloured by class and then by each measure.
 
     Args:
+        embedding: [N, H], such as the last hidden layer.
         labels: [N], with −1 for none. Of more than 60 classes, the smallest share one colour.
+        measures: a name and [N] for each further map.
         class_names: by default, the class numbers.
         max_nodes: of more nodes than this, a random sample is drawn.
+        seed: draws that sample, and starts t-SNE.
+
+    Example:
+        >>> labels = torch.arange(20) % 2
+        >>> embedding = torch.randn(20, 4) + 3 * labels[:, None]
+        >>> figure = gq.plots.tsne_maps(embedding, labels, {"entropy": torch.rand(20)}, ["cat", "dog"])
     """
     check_floats("embedding", embedding, "nodes", "features")
     check_finite("embedding", embedding)

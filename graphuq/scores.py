@@ -22,7 +22,13 @@ def smooth(graph: Graph | Tensor, score: Tensor, steps: int = 10, weight: float 
     Args:
         graph: a `Graph` or an edge index. A node with no incoming edge keeps its score.
         score: [N] or [N, K]. The result has its shape and dtype, and is differentiable in it.
+        steps: how many times to repeat.
         weight: the neighbours' share in each step; 0 changes nothing.
+
+    Example:
+        >>> path = torch.tensor([[0, 1], [1, 2]])  # 0 → 1 → 2
+        >>> gq.scores.smooth(path, torch.tensor([8.0, 0.0, 0.0]), steps=2)
+        tensor([8., 6., 2.])
     """
     per_class = isinstance(score, Tensor) and score.dim() > 1
     check_floats("score", score, *(("nodes", "classes") if per_class else ("nodes",)))
@@ -39,7 +45,15 @@ def smooth(graph: Graph | Tensor, score: Tensor, steps: int = 10, weight: float 
 
 
 def energy(logits: Tensor) -> Tensor:
-    """−log Σ exp(logits), from [N, K] to [N]. It needs raw logits: that of log-probabilities is always 0."""
+    """−log Σ exp(logits) for each node, [N].
+
+    Args:
+        logits: [N, K], and raw: the energy of log-probabilities is always 0.
+
+    Example:
+        >>> gq.scores.energy(torch.tensor([[9.0, 0.0], [0.0, 0.0]]))
+        tensor([-9.0001, -0.6931])
+    """
     check_logits(logits)
     return -_at_least_float32(logits).logsumexp(1)
 
@@ -67,6 +81,14 @@ def gebm(
         nodes: the training nodes, as indices or a bool mask [N].
         labels: the class of each, that is, `y[nodes]`. A class with no node takes no part.
         steps, weight: as for `smooth`.
+
+    Example:
+        >>> data = gq.synthetic_graph(200, 800, 8, 3)
+        >>> hidden, train = data.x.clone(), data.train_mask
+        >>> hidden[~train] *= 10  # unlike anything in training
+        >>> score = gq.scores.gebm(data.graph, torch.randn(200, 3), hidden, train, data.y[train])
+        >>> score[~train].mean() > score[train].mean()
+        tensor(True)
     """
     check_logits(logits)
     check_finite("logits", logits)

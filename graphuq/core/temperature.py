@@ -14,9 +14,18 @@ _BITS_AT_ONCE, _MOST_ENTRIES = 5, 1 << 24  # a GPU tries 31 temperatures in the 
 def fit_temperature(logits: Tensor, labels: Indices) -> float:
     """The T in [0.01, 100] for which `(logits / T).softmax(1)` fits the labels best.
 
-    Pass the rows of validation nodes, and `probs.log()` for a model without logits. The loss is the summed
-    negative log-likelihood plus 1/T + log T, a prior worth about one node that is least at T = 1.
-    Without it, a few nodes that are all right would send T to 0.
+    The loss is the summed negative log-likelihood plus 1/T + log T, a prior worth about one node that is
+    least at T = 1. Without it, a few nodes that are all right would send T to 0.
+
+    Args:
+        logits: [N, K], the rows of validation nodes. For a model without logits, pass `probs.log()`.
+        labels: [N], the true class of each row.
+
+    Example:
+        >>> logits = torch.randn(2000, 5)
+        >>> labels = torch.multinomial(logits.softmax(1), 1)[:, 0]
+        >>> round(gq.calibration.fit_temperature(3 * logits, labels))  # three times too sharp
+        3
     """
     check_logits(logits)
     return float(best_temperature(logits.detach(), checked_labels(labels, logits)))

@@ -37,6 +37,12 @@ class Dataset:
         calibration_mask: bool [N]; labelled nodes in none of the other masks, or None.
         row_order: int64 [N]; the node that each row of the user's table became, or None if row i is node i.
         reading: How `read_graph` read the data, as plain JSON values; pass it as `like=` to read more.
+
+    Example:
+        >>> graph = gq.Graph(torch.tensor([[0, 1], [1, 2]]), 3, undirected=True)
+        >>> train, val, test = torch.eye(3, dtype=torch.bool)
+        >>> gq.Dataset(graph, torch.randn(3, 8), torch.tensor([0, 1, 0]), train, val, test)
+        Dataset(name=None, nodes=3, edges=4, features=8, classes=2, train=1, val=1, test=1)
     """
 
     graph: Graph
@@ -110,7 +116,15 @@ class Dataset:
         return int(self.y.max()) + 1 if len(self.y) else 0
 
     def to(self, device: torch.device | str) -> "Dataset":
-        """The same data on `device`."""
+        """The same data on another device.
+
+        Args:
+            device: Such as "cuda". Data that is already there is not copied.
+
+        Example:
+            >>> gq.synthetic_graph(100, 400, 8, 2).to("cpu").x.device
+            device(type='cpu')
+        """
         graph = self.graph.to(device)
         if graph.device == self.graph.device:
             return self
@@ -121,7 +135,16 @@ class Dataset:
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write everything to a folder that `graphuq.load` maps into memory, with nothing left to build.
 
-        A dataset that was saved there before stays whole until this one is. Any other folder must be empty.
+
+        Args:
+            folder: New, empty, or that of a saved dataset, which stays whole until this one is.
+
+        Example:
+            >>> from tempfile import TemporaryDirectory
+            >>> with TemporaryDirectory() as folder:
+            ...     gq.synthetic_graph(100, 400, 8, 2).save(folder)
+            ...     gq.load(folder).graph.num_edges
+            400
         """
         write_fields(Path(folder).expanduser(), vars(self))
 
@@ -162,6 +185,15 @@ def leave_out(data: Dataset, classes: Iterable[int]) -> Dataset:
 
     Their nodes stay in the graph and in the test mask. The K known classes are renumbered 0 to K − 1 in
     order and the hidden ones follow, so a node is out of distribution where `y >= K`.
+
+    Args:
+        data: A dataset with all its classes.
+        classes: The numbers of those to hide. At least two others must remain.
+
+    Example:
+        >>> data = gq.data.leave_out(gq.synthetic_graph(200, 800, 8, 3), [0])
+        >>> data.y[data.train_mask].unique(), data.y[data.test_mask].unique()
+        (tensor([0, 1]), tensor([0, 1, 2]))
     """
     hidden = sorted({operator.index(label) for label in classes})
     labelled = data.y != UNLABELLED

@@ -7,7 +7,18 @@ from .names import listing
 
 
 def describe(data: Dataset) -> str:
-    """Which columns became features, and which were left out and why."""
+    """Which columns became features, and which were left out and why.
+
+    Args:
+        data: A dataset from `read_graph`.
+
+    Example:
+        >>> import pandas as pd
+        >>> nodes = pd.DataFrame({"id": range(40), "age": range(20, 60), "label": ["cat", "dog"] * 20})
+        >>> edges = pd.DataFrame({"source": range(38), "target": range(2, 40)})
+        >>> gq.data.describe(gq.read_graph(nodes.assign(town="Oslo"), edges))
+        "Features (1): the column 'age'. Left out: 'town' (text)."
+    """
     reading = data.reading or {}
     columns, kind = reading.get("columns"), reading.get("features")
     parts = [f"the column{'s' * (len(columns) > 1)} {listing(columns, 20)}"] if columns else []

@@ -49,6 +49,14 @@ def read_graph(
         keys: The variables of a .mat file that hold the "edges", "features" and "labels".
         seed: Draws the training, validation and calibration nodes that the data does not name.
         like: A model or a `Dataset`, or its `reading`, which supplies the defaults. Labels are then optional.
+
+    Example:
+        >>> import pandas as pd
+        >>> nodes = pd.DataFrame({"id": range(40), "age": range(20, 60), "label": ["cat", "dog"] * 20})
+        >>> edges = pd.DataFrame({"source": range(38), "target": range(2, 40)})
+        >>> data = gq.read_graph(nodes, edges)  # or the paths of two files
+        >>> data.feature_names, data.class_names, data.graph.num_edges
+        (('age',), ('cat', 'dog'), 76)
     """
     earlier = getattr(like, "reading", like)
     if not isinstance(earlier, Mapping | None):
@@ -65,6 +73,15 @@ def as_dataset(data: Any, *, seed: int | None = 0) -> Dataset:
     """A `Dataset` unchanged, or a PyG `Data` or NetworkX graph as `read_graph` reads it, labelled or not.
 
     Its validation nodes stay as given, and if none is left to calibrate it has no calibration mask.
+
+    Args:
+        data: A `Dataset`, a PyG `Data` or a NetworkX graph.
+        seed: Draws the training, validation and calibration nodes that the data does not name.
+
+    Example:
+        >>> import networkx as nx
+        >>> gq.data.as_dataset(nx.path_graph(5)).y  # none has a label
+        tensor([-1, -1, -1, -1, -1])
     """
     if isinstance(data, Dataset):
         return data

@@ -38,6 +38,11 @@ def synthetic_graph(nodes: int, edges: int, features: int, classes: int, seed: i
         features: The columns of `x`.
         classes: The number of classes.
         seed: Decides everything.
+
+    Example:
+        >>> data = gq.synthetic_graph(nodes=200, edges=800, features=8, classes=3)
+        >>> data.x.shape, data.graph.num_edges, int(data.train_mask.sum())
+        (torch.Size([200, 8]), 800, 60)
     """
     check_count("nodes", nodes, most=MAX_SIZE)
     check_count("edges", edges, least=0)

@@ -56,6 +56,13 @@ def gkde_prior(
 
     Returns:
         float32 [N, K], on the graph's device.
+
+    Example:
+        >>> path = gq.Graph(torch.tensor([[0, 1], [1, 2]]), 3, undirected=True)
+        >>> gq.gkde_prior(path, nodes=[0, 2], labels=[0, 1], num_classes=2)
+        tensor([[2.0000, 1.1353],
+                [1.6065, 1.6065],
+                [1.1353, 2.0000]])
     """
     if not isinstance(graph, Graph):
         raise TypeError(f"graph must be a graphuq.Graph, not {type(graph).__name__}")
