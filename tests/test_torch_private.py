@@ -117,3 +117,15 @@ def test_shallow_copy():
     copy, x = private.shallow_copy(network, lambda weight: 2 * weight, training=False), torch.randn(3, 2)
     assert_close(copy(x), 2 * network[0](x))
     assert network[1].training
+
+
+def test_map_instances():
+    assert private.map_instances(int, str, ([1, 2.0], {"key": 3})) == (["1", 2.0], {"key": "3"})
+
+
+def test_wrapper_tensor():
+    class Wrapper(torch.Tensor):
+        __torch_dispatch__ = classmethod(lambda *_: torch.ones(1))
+
+    huge = private.wrapper_tensor(Wrapper, (2**20, 2**20), dtype=torch.float64, device="cpu")
+    assert (len(huge), huge.dtype, huge.sum()) == (2**20, torch.float64, 1)

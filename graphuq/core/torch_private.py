@@ -11,12 +11,15 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 from torch.nn.modules import module as modules
+from torch.utils import _pytree
 
 any_requires_grad = torch._C._any_requires_grad
 are_transforms_active = torch._C._are_functorch_transforms_active
 assert_async = torch._assert_async
 below_autograd = torch._C._AutoDispatchBelowAutograd
 foreach_lerp_ = torch._foreach_lerp_
+map_instances = _pytree.tree_map_only
+wrapper_tensor = Tensor._make_wrapper_subclass
 
 
 def in_forward_mode() -> bool:

@@ -1,4 +1,4 @@
-"""Training and sampling any model made of our layers."""
+"""Training the learnt drop rates of any model that holds our layers."""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -7,12 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..core.checks import check_count
-from ..core.forks import fork_safe
-from ..ops.uncertainty import Uncertainty, UncertaintyAccumulator
 from .gdc import ArmPass
-from .modes import predicting, scratch_buffers
+from .modes import scratch_buffers
 from .rates import BernoulliRate, KumaraswamyRate
+from .sampling import monte_carlo as monte_carlo
 
 
 def kl_divergence(model: torch.nn.Module) -> Tensor:
@@ -81,23 +79,6 @@ def arm_estimate(
     # Zero in value, with the gradient (f − f_opposite) · Σ (u − ½) to each keep logit.
     handle = sum((keep_logit - keep_logit.detach()) * draws for keep_logit, draws in plain.terms)
     return loss + ((loss.detach() - opposite) * handle).to(loss.dtype)
-
-
-@fork_safe
-def monte_carlo(
-    model: torch.nn.Module, *inputs: Any, samples: int = 20, evidence: bool = False
-) -> Uncertainty:
-    """Runs `model(*inputs)` many times with its masks and dropout on, and reduces the results.
-
-    The model returns [N, K]: logits or log-probabilities, or log-evidence if `evidence`. Batch norm
-    stays frozen, and the model is left in the mode it was in. `torch.manual_seed` governs the draws.
-    """
-    check_count("samples", samples)
-    accumulator = UncertaintyAccumulator(softmax=not evidence)
-    with predicting(model, sample=True):
-        for _ in range(samples):
-            accumulator.update(model(*inputs))
-    return accumulator.result()
 
 
 @contextlib.contextmanager

@@ -8,24 +8,28 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from itertools import accumulate
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
 
 from graphuq_kernels.spec import IDENTITY, Mask
 
 from ..core.checks import check_compressed, check_floats, check_values
+from ..core.dispatch import is_traced
 from ..core.keys import Key
+from ..core.torch_private import map_instances, wrapper_tensor
 from ..graph import MAX_NODES
 from ..graph.adjacency import Adjacency
-from ..graph.pattern import Pattern
+from ..graph.pattern import Pattern, lasting
 from .aggregation import masked_product
 from .dense import dense_dropout, dense_product
 from .samples import for_each_sample
 
 _HAS_WIDE_VECTORS = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
 _MANY_ROWS, _NARROW = 1024, 256
+_REGROUPED = WeakIdKeyDictionary()  # for as long as a sparse x lives, its copy and its entries
 
 
 class SparseFeatures(NamedTuple):
@@ -64,10 +68,58 @@ class DenseFeatures(NamedTuple):
 Features = Tensor | SparseFeatures | DenseFeatures
 
 
+class DeferredTensor(Tensor):
+    """Sparse features that pass for a dense tensor, and are written out when something needs them to be."""
+
+    features: SparseFeatures | Tensor
+
+    def __new__(cls, features: SparseFeatures) -> Any:
+        tensor = wrapper_tensor(cls, features.shape, dtype=features.entries.dtype, device=features.device)
+        tensor.features = features
+        return tensor
+
+    def written(self) -> Tensor:
+        """Always the same tensor, so that a change in place lasts."""
+        if isinstance(self.features, SparseFeatures):
+            self.features = densified(self.features, self.features.entries.dtype)
+        return self.features
+
+    @classmethod
+    def __torch_function__(cls, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
+        x, keywords = arguments[0] if arguments else None, keywords or {}
+        if isinstance(x, cls) and isinstance(x.features, SparseFeatures):
+            if function in _QUESTIONS:
+                return super().__torch_function__(function, (cls,), arguments, keywords)
+            if function is torch.nn.functional.linear and not keywords and _fits(x, arguments[1]):
+                out, bias = linear(x.features, arguments[1]), arguments[2] if len(arguments) > 2 else None
+                return out if bias is None else out + bias
+        return cls.__torch_dispatch__(function, types, arguments, keywords)
+
+    @classmethod
+    def __torch_dispatch__(cls, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:  # type: ignore[override]
+        arguments, keywords = map_instances(cls, cls.written, (arguments, keywords or {}))
+        return function(*arguments, **keywords)
+
+
+# What can be asked of a tensor without its entries.
+_PROPERTIES = "shape ndim dtype device layout is_cpu is_cuda is_sparse is_nested requires_grad grad_fn"
+_QUESTIONS = {Tensor.size, Tensor.dim, Tensor.numel, Tensor.is_floating_point, Tensor.__len__} | {
+    getattr(Tensor, name).__get__ for name in _PROPERTIES.split()
+}
+
+
+def _fits(x: Tensor, weight: Tensor) -> bool:
+    """Whether our product is what torch's would be. If not, torch has the cast or the error."""
+    is_alike = (weight.shape[1:], weight.dtype, weight.device) == (x.shape[1:], x.dtype, x.device)
+    return is_alike and not torch.is_autocast_enabled(x.device.type)
+
+
 def as_features(x: Features, sampled: bool = False) -> Features:
     """Checks a matrix from a caller, and regroups a sparse one. If `sampled`, it may have a sample axis."""
     if isinstance(x, (SparseFeatures, DenseFeatures)):
         return x
+    if isinstance(x, DeferredTensor):
+        return x.features
     if not isinstance(x, Tensor) or x.layout == torch.strided:
         check_floats("x", x, "nodes", *["samples"] * (sampled and x.dim() == 3), "features")
         return x
@@ -100,6 +152,37 @@ def dropout(x: Features, drop: float, key: Key, activation: int = IDENTITY) -> F
         return SparseFeatures(x.entries, mask, key.samples)
     values, standard = (x, None) if isinstance(x, Tensor) else (x.x, x.standard)
     return DenseFeatures(for_each_sample(values, key.samples), mask, activation, standard)
+
+
+def deferred_dropout(x: Tensor, mask: Mask | None) -> Tensor:
+    """A torch sparse matrix under a mask, as a tensor that anything can take."""
+    if x.requires_grad or is_traced():  # autograd and the transforms have to see it being written out
+        return densified(SparseFeatures(_regrouped(x), mask), x.dtype)
+    return DeferredTensor(SparseFeatures(_remembered(x), mask))
+
+
+def _regrouped(x: Tensor) -> Adjacency:
+    features = as_features(x)
+    assert isinstance(features, SparseFeatures)
+    return features.entries
+
+
+def _remembered(x: Tensor) -> Adjacency:
+    """A model is given the same x at every step. A copy of it tells, more quickly than regrouping would."""
+    if x.layout != torch.sparse_csr and not (x.is_sparse and x.is_coalesced()):
+        return _regrouped(x.clone())
+    copy, entries = _REGROUPED.get(x, (None, None))
+    is_alike = copy is not None and (copy.shape, copy.dtype, copy.device) == (x.shape, x.dtype, x.device)
+    if not (is_alike and all(map(torch.equal, _parts(copy), _parts(x)))):
+        with lasting():
+            copy = x.clone()
+            entries = _regrouped(copy)
+        _REGROUPED[x] = copy, entries
+    return entries
+
+
+def _parts(x: Tensor) -> tuple[Tensor, ...]:
+    return (x.indices(), x.values()) if x.is_sparse else (x.crow_indices(), x.col_indices(), x.values())
 
 
 def linear(x: Features, weight: Tensor) -> Tensor:

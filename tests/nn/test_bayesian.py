@@ -229,7 +229,9 @@ def test_monte_carlo_leaves_modes_and_buffers_even_after_an_error(user):
 def test_attention_has_its_own_dropout_under_monte_carlo(device):
     conv = nn.GATConv(5, 3, dropout=0.6, sampling_dropout=0).to(device)
     x, edges = torch.randn(NODES, 5, device=device), messy_edges(device)
-    assert_close(nn.monte_carlo(conv, x, edges, samples=2).probs, conv.eval()(x, edges).softmax(1))
+    with pytest.warns(UserWarning, match="every sample was the same"):
+        result = nn.monte_carlo(conv, x, edges, samples=2)
+    assert_close(result.probs, conv.eval()(x, edges).softmax(1))
 
 
 class NoHostReads(TorchDispatchMode):
