@@ -22,11 +22,11 @@ import graphuq as gq
 from graphuq.core.files import check_writable, write_text
 from graphuq.core.keys import as_key
 from graphuq.models.catalogue import find_recipe
-from graphuq.models.footprint import Shape, fitting_bytes
+from graphuq.models.footprint import Footprint, Shape
 from graphuq.models.ignored import heeded_settings
-from graphuq.training.start import start_training
 
 from .resident import kernel_bytes
+from .trainers import start_training
 
 Figures = dict[str, Any]
 
@@ -124,7 +124,7 @@ def _formula(figures: Figures) -> Figures:
         return {}
     shape, recipe = Shape(*figures["shape"]), find_recipe(figures["model"], None, figures["settings"])
     data = 4 * shape.nodes * shape.features + 12 * shape.edges
-    return {"formula": _INTERPRETER + data + fitting_bytes(recipe, shape)}
+    return {"formula": _INTERPRETER + data + Footprint(recipe, shape).fitting()}
 
 
 def main() -> None:

@@ -3,6 +3,11 @@
 import importlib
 import sys
 from types import ModuleType
+from typing import Any
+
+import torch
+
+from .backbones import BACKBONES
 
 # By the old module, each old name with the place that it has now.
 MOVED = {
@@ -12,7 +17,22 @@ MOVED = {
     "training": {"fit": "models.fitting.fit"},
     "models.recipe": {"Recipe": "recipe.Recipe"},
     "models.scaling": {name: f"preprocessing.scaling.{name}" for name in ("Scaler", "Standardiser")},
+    "models.backbone": {"Backbone": "_compat.OldStack"},
+    "models.blend": {
+        "Blend": "methods.blend.network.Experts",
+        "Spreader": "methods.blend.network.APPNPExpert",
+        "Reader": "methods.blend.network.GCNExpert",
+    },
+    "models.novelty": {"Novelty": "methods.blend.ood.OODScorer"},
 }
+
+
+class OldStack(torch.nn.Module):
+    """One class served every backbone. Unpickled, it becomes that of its recipe's row."""
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self.__class__ = BACKBONES[state["recipe"].backbone]  # type: ignore[assignment]
 
 
 def _find(path: str) -> object:

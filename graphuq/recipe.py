@@ -7,7 +7,7 @@ import difflib
 import math
 import numbers
 import typing
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -21,11 +21,11 @@ Fanout = int | tuple[int, ...]
 
 @dataclass(frozen=True)
 class Recipe:
-    """docs/models.md describes each setting."""
+    """docs/models.md describes each setting. Their names and defaults are part of the stored formats."""
 
     # The network
-    backbone: Literal["gcn", "gdc", "gat", "blend"] = "gcn"
-    head: Literal["softmax", "dirichlet"] = "softmax"
+    backbone: str = "gcn"  # a row of BACKBONES, or a method that has a network of its own
+    head: str = "softmax"  # a row of HEADS
     layers: int = 2
     hidden: int = 16
     bias: bool = True
@@ -87,55 +87,21 @@ class Recipe:
         for name in ("lr", "sigma"):
             if getattr(self, name) == 0:
                 raise ValueError(f"{name} must be above 0")
-        if self.head == "softmax" and (self.teacher != "none" or self.prior_weight > 0):
-            raise ValueError("a teacher and a prior need head='dirichlet'")
-        if self.backbone != "gdc" and self.learn != "none":
-            raise ValueError("a learnt drop rate needs backbone='gdc'")
         if self.estimator == "arm" and self.learn == "none":
             raise ValueError("estimator='arm' needs a learnt drop rate")
-        if self.backbone == "gat" and self.hidden % self.heads:
-            raise ValueError(f"hidden ({self.hidden}) must be a multiple of heads ({self.heads})")
         if any(getattr(self, name) for name in BATCH_DEFAULTS):
             for name, default in BATCH_DEFAULTS.items():
                 object.__setattr__(self, name, getattr(self, name) or default)
-            self.per_hop(self.fanout)
 
-    def per_hop(self, fanout: Any) -> tuple[int, ...]:
-        """A fanout for each layer, from the last: the nodes' own neighbours come first, as in PyG."""
-        if self.backbone == "blend":
-            raise ValueError(
-                "batch_size and fanout do not apply to the default recipe: name a model such as s-bgcn-t-k"
-            )
-        fanout = _checked_fanout(fanout)
-        if isinstance(fanout, int):
-            return (fanout,) * self.layers
-        if len(fanout) != self.layers:
-            raise ValueError(
-                f"fanout must be one number, or one for each of the {self.layers} layers, not {list(fanout)}"
-            )
-        return fanout
+    @property
+    def mc_dropout(self) -> bool:
+        """Whether a prediction samples with feature dropout."""
+        return self.monte_carlo and self.sample_dropout and self.dropout > 0
 
     def updated(self, settings: Mapping[str, Any]) -> Recipe:
         for name in settings:
             setting_type(name)
         return dataclasses.replace(self, **settings)
-
-    def check_heeded(self, names: Iterable[str]) -> None:
-        """A setting that the backbone would ignore is more likely a mistake than a wish."""
-        for name in names:
-            if name in FOREIGN_SETTINGS[self.backbone]:
-                raise ValueError(f"the setting {name!r} does not apply to a {self.backbone} backbone")
-
-    def for_teacher(self) -> Recipe:
-        """The plain classifier on the same backbone, with a schedule of its own."""
-        plain = {
-            "head": "softmax",
-            "teacher": "none",
-            "prior_weight": 0.0,
-            "monte_carlo": False,
-            "output_bias": False,
-        }
-        return self.updated(plain | {"epochs": self.teacher_epochs, "track_variation": False})
 
 
 SETTING_TYPES: dict[str, Any] = typing.get_type_hints(Recipe)
@@ -143,26 +109,9 @@ BATCH_DEFAULTS = {"batch_size": 512, "fanout": 10}
 _MOST_LAYERS = 1000
 _MAY_BE_ZERO = ("kl_ramp", "teacher_ramp")
 
-_ATTENTION = {"heads", "attention_dropout", "sampling_attention_dropout"}
-_MASKS = {"blocks", "out_blocks", "share", "normalize", "renormalize", "keep_self_loops", "rescale"}
-_RATES = {"learn", "estimator", "temperature", "rate_prior", "l2_weighting", "kl_weight", "kl_ramp"}
-_BLEND = {
-    "backbone",
-    "features",
-    "hidden",
-    "dropout",
-    "lr",
-    "epochs",
-    "patience",
-    "validate_every",
-    "samples",
-}
-FOREIGN_SETTINGS = {
-    "gcn": _ATTENTION | _MASKS | _RATES,
-    "gat": _MASKS | _RATES | {"drop"},
-    "gdc": _ATTENTION,
-    "blend": SETTING_TYPES.keys() - _BLEND,
-}
+
+def names(settings: str) -> frozenset[str]:
+    return frozenset(settings.split())
 
 
 def setting_type(name: str) -> Any:
@@ -188,6 +137,8 @@ def checked_setting(name: str, value: Any) -> Any:
         if not 0 <= float(value) < math.inf:
             raise ValueError(f"{name} must be finite and at least 0, not {value}")
         return float(value)
+    if kind is str:  # its table checks it
+        return value
     check_choice(name, value, (True, False) if kind is bool else typing.get_args(kind))
     return bool(value) if kind is bool else value
 

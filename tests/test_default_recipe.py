@@ -49,7 +49,7 @@ def test_tf_idf_is_its_plain_definition_in_either_layout():
         assert_close(densified(scaler(given), x.dtype), torch.cat(expected, dim=1))
 
 
-def test_validation_overrules_a_trust_that_few_edges_suggest():
+def test_validation_overrules_a_homophily_that_few_edges_suggest():
     data = planted(nodes=1500, degree=6, labelled=10, apart=3.0, unlike=True)
     assert gq.fit(data, seed=0).backbone.trust == 0
 

@@ -11,9 +11,10 @@ import torch
 
 import graphuq as gq
 from graphuq.data import as_dataset
+from graphuq.methods import method_of
 from graphuq.models import ignored
 from graphuq.models.catalogue import RECIPES, find_recipe
-from graphuq.recipe import FOREIGN_SETTINGS, SETTING_TYPES
+from graphuq.recipe import SETTING_TYPES
 
 # Two values of each setting, of which one differs from a recipe's own enough to show in six epochs.
 VALUES = {
@@ -100,7 +101,7 @@ def variations(name, settings):
     for setting, values in VALUES.items():
         changed = settings | {setting: next(v for v in values if v != getattr(recipe, setting))}
         rescales = changed.get("rescale", recipe.rescale) and (recipe.renormalize or recipe.learn != "none")
-        if setting not in FOREIGN_SETTINGS[recipe.backbone] and not rescales:
+        if setting in method_of(recipe).settings and not rescales:
             yield setting, changed
 
 
@@ -122,7 +123,7 @@ def test_every_rule_names_settings_and_is_put_to_the_test():
     recipes = [find_recipe(name, None, short(name, settings)) for name, settings in CASES]
     for rule in ignored.RULES:
         assert set(rule.names.split()) <= SETTING_TYPES.keys()
-        assert any(map(rule.holds, recipes)) or rule.names == "track_variation"
+        assert any(rule.holds(one, method_of(one)) for one in recipes) or rule.names == "track_variation"
 
 
 @pytest.mark.parametrize("name", ["auto", "gcn"])

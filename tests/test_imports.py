@@ -18,8 +18,8 @@ import graphuq_kernels
 PUBLIC = {
     "graphuq": "Dataset Graph Model Prediction calibration data diagnostics fit gkde_prior load load_model "
     "nn ops plots read_graph scores synthetic_graph",
-    "graphuq.calibration": "brier conformal_scores conformal_sets conformal_threshold ece "
-    "fit_temperature nll",
+    "graphuq.calibration": "brier conformal_intervals conformal_scores conformal_sets conformal_threshold "
+    "ece fit_temperature nll",
     "graphuq.data": "Dataset as_dataset describe digits leave_out load read_graph synthetic_graph",
     "graphuq.plots": "accuracy_kept error_curves ood_curves pavpu_curves reliability tsne_maps",
     "graphuq.scores": "energy gebm smooth",
@@ -29,7 +29,21 @@ PUBLIC = {
     "dirichlet_uncertainty edge_mask teacher_kl",
 }
 # Each may import only those before it, directly or through any other module.
-LAYERS = ["core", "graph", "ops", "nn", "models", "training", "cli"]
+LAYERS = [
+    "core",
+    "graph",
+    "ops",
+    "nn",
+    "data",
+    "preprocessing",
+    "backbones",
+    "training",
+    "methods",
+    "models",
+    "evaluation",
+    "reproduction",
+    "cli",
+]
 
 
 def python(*arguments, cwd):
@@ -41,6 +55,23 @@ def test_the_public_names(name):
     module = importlib.import_module(name)
     assert sorted(module.__all__) == sorted(PUBLIC[name].split())
     assert all(getattr(module, public).__doc__ for public in module.__all__)
+
+
+def test_no_other_module_lists_names():
+    files = [
+        path for package in (graphuq, graphuq_kernels) for path in Path(package.__file__).parent.rglob("*.py")
+    ]
+    listing = {path for path in files if "\n__all__ =" in path.read_text(encoding="utf-8")}
+    assert listing == {Path(importlib.import_module(name).__file__) for name in PUBLIC}
+
+
+def test_the_first_releases_paths_still_import():
+    from graphuq.gkde import gkde_prior
+
+    from graphuq.graph import Graph
+    from graphuq.training import fit
+
+    assert (gkde_prior, Graph, fit) == (graphuq.gkde_prior, graphuq.Graph, graphuq.fit)
 
 
 def test_plots_are_imported_on_first_use(monkeypatch):

@@ -10,14 +10,13 @@ from torch.testing import assert_close
 from torch_geometric.data import Data
 
 import graphuq as gq
+from benchmarks.trainers import start_training
 from graphuq.core.keys import as_key
 from graphuq.evaluation.metrics import score, summarise
-from graphuq.models import network
+from graphuq.methods import monte_carlo
 from graphuq.models.catalogue import find_recipe
-from graphuq.models.objective import Objective
 from graphuq.recipe import UNTIL_IT_STOPS
 from graphuq.training import loop
-from graphuq.training.start import start_training
 
 from .ops.generated import communities
 from .ops.plain import assert_same_function, randn
@@ -103,7 +102,7 @@ def test_chunking_does_not_change_a_prediction(sparse, device, monkeypatch):
     data = communities(sparse=sparse).to(device)
     model, results = gq.fit(data, "s-bgcn", drop=0.2, dropout=0.5, **SHORT), []
     for most in (1, 3, 16):
-        monkeypatch.setitem(network._MOST_SAMPLES_PER_CHUNK, device.type, most)
+        monkeypatch.setitem(monte_carlo._MOST_SAMPLES_PER_CHUNK, device.type, most)
         results.append(vars(model.predict(data, samples=7, seed=0)))
     assert_close(results[1:], results[:1] * 2)
 
@@ -143,19 +142,19 @@ def start(data, name, **settings):
 
 
 def test_epochs_leaves_a_pretrained_teachers_schedule_alone(data):
-    def lesson(**settings):
-        return start(data, "s-bgcn-t", teacher="pretrained", select="last", **settings).lesson
+    def soft_targets(**settings):
+        return start(data, "s-bgcn-t", teacher="pretrained", select="last", **settings).soft_targets
 
-    assert torch.equal(lesson(epochs=1, teacher_epochs=8), lesson(epochs=500, teacher_epochs=8))
-    assert not torch.equal(lesson(epochs=1, teacher_epochs=8), lesson(epochs=1, teacher_epochs=9))
+    assert torch.equal(soft_targets(epochs=1, teacher_epochs=8), soft_targets(epochs=500, teacher_epochs=8))
+    assert not torch.equal(soft_targets(epochs=1, teacher_epochs=8), soft_targets(epochs=1, teacher_epochs=9))
 
 
 @pytest.mark.parametrize(("name", "settings"), [("s-bgcn-t-k", {}), ("s-bgdc-t-k", {"estimator": "arm"})])
 def test_a_joint_teacher_learns_beside_its_student(name, settings, data):
     trainer = start(data, name, teacher="joint", epochs=30, select="last", lr=0.03, hidden=16, **settings)
-    before = [weight.clone() for weight in trainer.peer.model.parameters()]
-    trainer.run(name, progress=False)
-    assert not any(map(torch.equal, before, trainer.peer.model.parameters()))
+    before = [weight.clone() for weight in trainer.peer.backbone.parameters()]
+    trainer.run()
+    assert not any(map(torch.equal, before, trainer.peer.backbone.parameters()))
     for learner in (trainer, trainer.peer):
         assert (learner.log_probabilities().argmax(1) == data.y).float().mean() >= 0.8
 
@@ -170,7 +169,8 @@ def test_the_loss_is_the_bayes_risk_a_ramped_teacher_and_the_prior(epoch, ramp, 
     risk = ((torch.nn.functional.one_hot(data.y) - opinion.mean).square() + opinion.variance)[nodes].sum(1)
     to_teacher = kl_divergence(Categorical(opinion.mean), Categorical(logits=teacher))
     expected = risk.mean() + ramp * to_teacher.mean() / 3 + 0.1 * kl_divergence(opinion, prior).mean()
-    assert_same_function(Objective(model, data).misfit(z, epoch, teacher), expected, z)
+    head = model.method.head
+    assert_same_function(head.loss(z, head.targets(data, 3), epoch, teacher), expected, z)
 
 
 @pytest.mark.parametrize(("weighting", "share"), [("keep", 0.7), ("drop", 0.3)])
@@ -179,7 +179,7 @@ def test_gdc_adds_a_warming_kl_and_a_rate_weighted_l2_term(weighting, share):
     model = gq.Model(find_recipe("gcn-bbgdc", "cora", settings), 12, 3)
     squares = sum(layer.lin.weight.square().sum() for layer in model.backbone.layers)
     expected = 1 + 2 * 5 / 20 * gq.nn.kl_divergence(model) + 0.01 * share * squares
-    assert_close(Objective(model, communities()).penalised(torch.tensor(1.0), 5), expected)
+    assert_close(model.backbone.penalised(torch.tensor(1.0), 5).float(), expected)
 
 
 @pytest.mark.parametrize(

@@ -55,10 +55,10 @@ class Peer(ABC):
         return torch.optim.Adam(groups, lr=self.recipe.lr, fused=self.fused)
 
     def student_loss(
-        self, network: torch.nn.Module, prior: Tensor, lesson: Tensor
+        self, network: torch.nn.Module, prior: Tensor, soft_targets: Tensor
     ) -> Callable[[int], Tensor]:
         """By epoch."""
-        recipe, criterion = self.recipe, formulas.SubjectiveLoss(self.nodes, self.labels, prior, lesson)
+        recipe, criterion = self.recipe, formulas.SubjectiveLoss(self.nodes, self.labels, prior, soft_targets)
         loss = self.finish(lambda teacher_weight: criterion(network(), recipe.prior_weight, teacher_weight))
         # A tensor, since each new float would be compiled anew.
         return lambda epoch: loss(torch.tensor(recipe.teacher_weight * min(1, epoch / recipe.teacher_ramp)))
@@ -78,9 +78,11 @@ class Peer(ABC):
             return torch.nn.functional.cross_entropy(teacher().index_select(0, self.nodes), self.labels)
 
         self._train(teacher, teacher_loss, recipe.teacher_epochs, lambda logits: logits)
-        lesson = _without_dropout(teacher).log_softmax(1)
-        prior = formulas.gkde_prior(self.propagate, self.nodes, self.labels, (len(lesson), lesson.shape[1]))
-        loss = self.student_loss(student, prior, lesson)
+        soft_targets = _without_dropout(teacher).log_softmax(1)
+        prior = formulas.gkde_prior(
+            self.propagate, self.nodes, self.labels, (len(soft_targets), soft_targets.shape[1])
+        )
+        loss = self.student_loss(student, prior, soft_targets)
         self._train(student, loss, recipe.epochs, torch.nn.functional.softplus)
         temperature = self._temperature(student)
         measures = self.predictor(student)(recipe.samples)

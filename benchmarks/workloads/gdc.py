@@ -10,14 +10,14 @@ from torch import Tensor
 import graphuq as gq
 from graphuq.core.keys import as_key
 from graphuq.models.catalogue import find_recipe
-from graphuq.training.start import start_training
 from graphuq.training.trainer import Trainer
 
 from ..graphs import normalized_edges
 from ..peers import dense, gdc, pyg, tuned
 from ..peers.engines import Engine
+from ..trainers import start_training
 from .base import Run, Workload
-from .training import assert_same_descent, copy_weights, descend, epochs, widths
+from .training import assert_same_descent, copy_weights, descend, epochs
 
 # The authors' network, which the peers implement, however the recipe is tuned for accuracy.
 _AUTHORS = {
@@ -71,11 +71,11 @@ class GdcStep(Workload):
         x: Any = self.data.x.to_dense()
         if engine is not None and x.count_nonzero() < _SPARSE_BELOW * x.numel():
             x = tuned.sparse_features(self.data.x, engine, drop=0.0)
-        nodes, labels = ours.objective.nodes, ours.objective.labels
+        nodes, labels = ours.targets.nodes, ours.targets.labels
         product = partial(product, temperature=recipe.temperature)
-        network = gdc.Network(widths(ours.model), recipe.blocks, product).to(self.device)
+        network = gdc.Network(ours.backbone.widths, recipe.blocks, product).to(self.device)
         parameters = [(layer.lin.weight, layer.lin.bias, layer.log_shapes) for layer in network.layers]
-        copy_weights(ours.model, parameters, ("lin.weight", "bias", "rate.log_shapes"))
+        copy_weights(ours.backbone, parameters, ("lin.weight", "bias", "rate.log_shapes"))
 
         def loss(epoch: int) -> Tensor:
             kl_weight = recipe.kl_weight * min(1, epoch / recipe.kl_ramp)

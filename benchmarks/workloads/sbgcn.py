@@ -11,16 +11,18 @@ from torch import Tensor
 
 import graphuq as gq
 from graphuq.core.keys import as_key
+from graphuq.methods.base import TEACHING
+from graphuq.methods.standard import Standard
 from graphuq.models.catalogue import find_recipe
 from graphuq.models.ignored import heeded_settings
-from graphuq.models.model import TEACHING, TRAINING, Model
+from graphuq.models.model import Model
+from graphuq.models.setup import new_model, new_task
 from graphuq.recipe import UNTIL_IT_STOPS
-from graphuq.training.setup import new_model
-from graphuq.training.start import start_training
 from graphuq.training.trainer import Trainer
 
 from ..peers import sbgcn
 from ..peers.engines import Engine
+from ..trainers import start_training
 from .base import Run, Workload, assert_same, assert_same_scatter
 from .training import assert_like_descent, assert_same_descent, descend, epochs, layer_states
 
@@ -65,16 +67,17 @@ class Epoch(_Sbgcn):
         self.trainer = start_training(self.data, self.recipe, as_key(0, self.device))
 
     def graphuq(self) -> Run:
-        model = self.holding(self.trainer.model)
-        trainer = Trainer(model, self.data, model.inputs(self.data), self.trainer.key)
-        trainer.lesson = self.trainer.lesson
+        backbone = Standard(self.recipe).build(self.data.x.shape[1], self.trainer.task.classes)
+        backbone.load_state_dict(self.trainer.backbone.state_dict())
+        trainer = Trainer(backbone.to(self.device), self.trainer.task)
+        trainer.soft_targets = self.trainer.soft_targets
         return epochs(trainer.step)
 
     def peer(self, start: Callable[[], sbgcn.Peer]) -> Run:
-        peer, prior, lesson = start(), self.trainer.objective.prior, self.trainer.lesson
-        assert prior is not None and lesson is not None
-        network = peer.network(layer_states(self.trainer.model))
-        return descend(peer.optimiser(network), peer.student_loss(network, prior, lesson))
+        peer, prior, soft_targets = start(), self.trainer.targets.prior, self.trainer.soft_targets
+        assert prior is not None and soft_targets is not None
+        network = peer.network(layer_states(self.trainer.backbone))
+        return descend(peer.optimiser(network), peer.student_loss(network, prior, soft_targets))
 
     def check(self, peer: str, run: Run) -> None:
         """With dropout off, a peer trains as we do. `Prediction` checks the same networks' dropout."""
@@ -100,7 +103,7 @@ class Prediction(_Sbgcn):
 
     def peer(self, start: Callable[[], sbgcn.Peer]) -> Run:
         peer = start()
-        return partial(peer.predictor(peer.network(layer_states(self.fitted))), self.recipe.samples)
+        return partial(peer.predictor(peer.network(layer_states(self.fitted.backbone))), self.recipe.samples)
 
     def check(self, peer: str, run: Run) -> None:
         """Without dropout the measures are ours; with it, they scatter about their mean as ours do."""
@@ -145,9 +148,10 @@ class FitAndPredict(_Sbgcn):
     @cached_property
     def _first_weights(self) -> list[sbgcn.Layers]:
         """Those that `fit` gives the teacher and the student at seed 0."""
-        roles = (self.recipe.for_teacher(), TEACHING), (self.recipe, TRAINING)
         key = as_key(0, self.device)
-        return [layer_states(new_model(self.data, recipe, key.child(stream))) for recipe, stream in roles]
+        model = new_model(self.data, self.recipe, key)
+        teacher = Standard(model.recipe).new_teacher(new_task(model, self.data, key).child(TEACHING))
+        return [layer_states(teacher), layer_states(model.backbone)]
 
     def peer(self, start: Callable[[], sbgcn.Peer]) -> Run:
         teacher, student = self._first_weights

@@ -6,23 +6,19 @@ from collections.abc import Callable, Iterable
 import torch
 from torch import Tensor
 
-from graphuq.models.model import Model
-
 from .base import Run, assert_same
 
 
-def widths(model: Model) -> list[int]:
-    return [model.num_features, *[model.recipe.hidden] * (model.recipe.layers - 1), model.num_classes]
-
-
-def layer_states(model: Model) -> list[dict[str, Tensor]]:
-    return [layer.state_dict() for layer in model.backbone.get_submodule("layers").children()]
+def layer_states(backbone: torch.nn.Module) -> list[dict[str, Tensor]]:
+    return [layer.state_dict() for layer in backbone.get_submodule("layers").children()]
 
 
 @torch.no_grad()
-def copy_weights(model: Model, targets: Iterable[Iterable[Tensor]], names: Iterable[str]) -> None:
+def copy_weights(
+    backbone: torch.nn.Module, targets: Iterable[Iterable[Tensor]], names: Iterable[str]
+) -> None:
     """Gives a peer's layers the named parameters of ours."""
-    for layer, parameters in zip(model.backbone.get_submodule("layers").children(), targets, strict=True):
+    for layer, parameters in zip(backbone.get_submodule("layers").children(), targets, strict=True):
         for name, parameter in zip(names, parameters, strict=True):
             parameter.copy_(layer.get_parameter(name))
 

@@ -9,6 +9,7 @@ import typer
 
 from ..data import leave_out as hide_classes
 from ..evaluation.metrics import score, summarise, variation_figures
+from ..methods import method_of
 from ..models.catalogue import DEFAULT, find_recipe
 from ..models.fitting import fit
 from ..training.checkpoint import SECONDS, read_checkpoint
@@ -60,7 +61,7 @@ def evaluate(
     overrides, hops = parse_settings(settings), parse_fanout(fanout)
     recipe = find_recipe(model, None, overrides)  # a mistake should not wait for a download
     if hops is not None:
-        recipe.per_hop(hops)
+        method_of(recipe).per_hop(hops)
     names = {"id": id, "label": label, "split": split, "source": source, "target": target, "weight": weight}
     named = files.Files(data, nodes, edges, features, columns=columns, keys=keys, directed=directed, **names)
     with as_a_rank(device) as ranks:

@@ -8,7 +8,6 @@ import typer
 from ..core.storage import real_path
 from ..data import Dataset, describe
 from ..models import fitting
-from ..models.blend import Blend
 from ..models.catalogue import DEFAULT, find_recipe
 from ..models.folder import check_destination, is_model_file
 from ..preprocessing.scaling import DESCRIPTIONS
@@ -69,8 +68,8 @@ def fit(
         ranks.from_first(lambda: fitted.save(output))
         if (dataset.reading or {}).get("features") != "identity":
             print(f"Scaling: {DESCRIPTIONS[fitted.recipe.features]}.")
-        if isinstance(fitted.backbone, Blend):
-            print(f"Trust in neighbours, from 0 to 1: {float(fitted.backbone.trust):.2f}.")
+        for finding in fitted.method.findings(fitted.backbone):
+            print(finding)
         if dataset.val_mask.any():
             right = fitted.predict(dataset, seed=seed, distributed=ranks.size > 1).label.cpu() == dataset.y
             print(f"Accuracy on the validation nodes: {right[dataset.val_mask].double().mean():.1%}.")

@@ -45,7 +45,7 @@ def predict(
         named.check_not_overwritten(output, model)
         fitted = load_model(model, device=device)
         if hops is not None:
-            fitted.recipe.per_hop(hops)  # a mistake should show before the data is read
+            fitted.method.per_hop(hops)  # a mistake should show before the data is read
         prediction = fitted.predict(
             named.read(like=fitted),
             samples=samples,

@@ -28,7 +28,7 @@ def model_report(model: Model, data: Dataset, title: str, coverage: float, seed:
         )
     measures = {name: getattr(prediction, name) for name in (*SCORES, *MEASURES)}
     with torch.no_grad():
-        embedding = model.backbone.embed(*model.inputs(data))
+        embedding = model.method.embed(model.backbone, model.inputs(data))
     inputs = ReportInputs(
         title=title,
         summary=summary,

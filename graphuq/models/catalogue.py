@@ -6,6 +6,7 @@ A family gives its settings for a dataset's name, knowing what the row and the c
 from collections.abc import Mapping
 from typing import Any
 
+from ..methods import method_of
 from ..recipe import UNTIL_IT_STOPS, Recipe, checked_setting
 
 Settings = dict[str, Any]
@@ -134,5 +135,10 @@ def find_recipe(name: str, dataset: str | None, overrides: Mapping[str, Any]) ->
     family, row = RECIPES[name]
     asked = row | {name: checked_setting(name, value) for name, value in overrides.items()}
     recipe = Recipe(**family(dataset, asked) | asked)
-    recipe.check_heeded(overrides)
+    method = method_of(recipe)
+    if recipe.fanout is not None:
+        method.per_hop(recipe.fanout)
+    for setting in overrides:  # one that the backbone would ignore is more likely a mistake than a wish
+        if setting not in method.settings:
+            raise ValueError(f"the setting {setting!r} does not apply to a {recipe.backbone} backbone")
     return recipe

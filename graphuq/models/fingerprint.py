@@ -1,24 +1,17 @@
 """Hashes that tell whether data is the same as before, or as another rank's."""
 
 import hashlib
-from collections.abc import Iterable
 
 import torch
 from torch import Tensor
 
 from ..core.dispatch import kernels_for
+from ..core.hashing import hash_tensors
 from ..data import Dataset
 from ..graph.adjacency import Adjacency
 
 _PREFIX = "sum64:"  # a fingerprint without it is version 1's SHA-256 of the same tensors
 _SHA256: dict[str, str] = {}  # of the data that was compared with one, by its fingerprint
-
-
-def hash_tensors(tensors: Iterable[Tensor], preface: str = "") -> str:
-    digest = hashlib.sha256(preface.encode())
-    for tensor in tensors:
-        digest.update(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
-    return digest.hexdigest()
 
 
 def graph_fingerprint(data: Dataset) -> str:

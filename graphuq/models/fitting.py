@@ -13,15 +13,14 @@ from ..core.keys import as_key
 from ..core.ranks import Ranks, join_ranks, join_ranks_beside
 from ..data import as_dataset
 from ..graph import Graph
-from ..training.blending import fit_blend
+from ..methods.monte_carlo import sharing_samples
 from ..training.checkpoint import SECONDS, Checkpoint, Job, read_checkpoint
-from ..training.start import start_batches, start_training
 from .catalogue import DEFAULT, find_recipe
 from .fingerprint import graph_fingerprint, is_same_graph, labels_fingerprint
 from .ignored import warn_in_fitting
 from .memory import check_fitting
 from .model import Model
-from .network import sharing_samples
+from .setup import new_model, new_task
 
 _CPU = torch.device("cpu")
 
@@ -70,7 +69,7 @@ def fit(
         warn_in_fitting(model, settings, data, checkpoint is None and checkpoint_seconds != SECONDS)
         if data.graph.adjacency.learnt:
             raise ValueError("fit does not learn edge weights: build the Graph from edge_weight.detach()")
-        key, progress = as_key(seed, target), progress and not ranks.rank
+        key = as_key(seed, target)
         check_fitting(recipe, data, key.seed.device, checkpoint=path is not None)
         fingerprint = graph_fingerprint(data)
         job = Job(int(key.seed), recipe, fingerprint, labels_fingerprint(data))
@@ -81,21 +80,14 @@ def fit(
 
         if recipe.batch_size is None:
             data = data.to(key.seed.device)
-        if recipe.backbone == "blend":
-            fitted, inputs = fit_blend(data, recipe, key, progress, keeper)
-        else:
-            trainer = (
-                start_training(data, recipe, key, progress, keeper)
-                if recipe.batch_size is None
-                else start_batches(data, recipe, key, ranks, progress, keeper)
-            )
-            trainer.run(model, progress, keeper)
-            fitted, inputs = trainer.model, trainer.whole_graph()
-            del trainer  # and its prior and its teacher, each as large as a prediction
+        fitted = new_model(data, recipe, key)
+        title = model if progress and not ranks.rank else None
+        task = new_task(fitted, data, key, ranks=ranks, checkpoint=keeper, title=title)
+        fitted.epoch, fitted.history = fitted.method.fit(fitted.backbone, task)
         fitted.zero_grad()
         _take_the_first_ranks(fitted, ranks)
         with sharing_samples(ranks):
-            fitted.eval().calibrate(data, inputs, key, fingerprint)
+            fitted.eval().calibrate(data, task.whole_graph(), key, fingerprint)
     return fitted
 
 

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 from ..data import Dataset
 from ..data.ignored import warn_ignored
-from ..recipe import EVERY_NEIGHBOUR, FOREIGN_SETTINGS, Recipe
+from ..methods import Method, method_of
+from ..recipe import EVERY_NEIGHBOUR, Recipe
 from .catalogue import find_recipe
 
 _DEFAULT_COVERAGE = 0.9
@@ -13,81 +14,71 @@ _DEFAULT_COVERAGE = 0.9
 
 class Rule(NamedTuple):
     names: str  # of the settings that have no effect where it holds
-    holds: Callable[[Recipe], bool]
+    holds: Callable[[Recipe, Method], bool]
     reason: str
-
-
-def _samples(recipe: Recipe) -> bool:
-    return recipe.monte_carlo or recipe.backbone == "blend"
-
-
-def _drops_edges(recipe: Recipe) -> bool:
-    return recipe.drop > 0 or recipe.learn != "none"
-
-
-def _samples_alike(recipe: Recipe) -> bool:
-    if recipe.backbone == "blend":
-        return recipe.dropout == 0
-    on_edges = recipe.sampling_attention_dropout > 0 if recipe.backbone == "gat" else _drops_edges(recipe)
-    return recipe.monte_carlo and not (on_edges or (recipe.dropout > 0 and recipe.sample_dropout))
 
 
 # A setting gets the reason of the first rule that names it and holds.
 RULES = (
-    Rule("hidden heads blocks decay_layers", lambda r: r.layers == 1, "there is one layer"),
-    Rule("track_variation", lambda r: r.layers == 1 and r.track_variation, "there is one layer"),
-    Rule("output_bias", lambda r: r.bias and not r.output_bias, "bias=True gives every layer a bias"),
+    Rule("hidden heads blocks decay_layers", lambda r, m: r.layers == 1, "there is one layer"),
+    Rule("track_variation", lambda r, m: r.layers == 1 and r.track_variation, "there is one layer"),
+    Rule("output_bias", lambda r, m: r.bias and not r.output_bias, "bias=True gives every layer a bias"),
     Rule(
         "blocks out_blocks share renormalize keep_self_loops rescale",
-        lambda r: not _drops_edges(r),
+        lambda r, m: r.drop == 0 and r.learn == "none",
         "no edge is dropped (drop=0)",
     ),
-    Rule("keep_self_loops", lambda r: r.renormalize and not r.keep_self_loops, "renormalize keeps them"),
+    Rule("keep_self_loops", lambda r, m: r.renormalize and not r.keep_self_loops, "renormalize keeps them"),
     Rule(
         "estimator temperature rate_prior kl_weight kl_ramp l2_weighting",
-        lambda r: r.learn == "none",
+        lambda r, m: r.learn == "none",
         "no drop rate is learnt (learn='none')",
     ),
-    Rule("temperature", lambda r: r.estimator == "arm", "ARM draws hard masks"),
-    Rule("rate_prior kl_ramp", lambda r: r.kl_weight == 0, "kl_weight is 0"),
-    Rule("l2_weighting", lambda r: r.l2 == 0, "l2 is 0"),
-    Rule("decay_layers", lambda r: r.weight_decay == 0, "weight_decay is 0"),
-    Rule("teacher_weight teacher_ramp teacher_epochs", lambda r: r.teacher == "none", "there is no teacher"),
+    Rule("temperature", lambda r, m: r.estimator == "arm", "ARM draws hard masks"),
+    Rule("rate_prior kl_ramp", lambda r, m: r.kl_weight == 0, "kl_weight is 0"),
+    Rule("l2_weighting", lambda r, m: r.l2 == 0, "l2 is 0"),
+    Rule("decay_layers", lambda r, m: r.weight_decay == 0, "weight_decay is 0"),
+    Rule(
+        "teacher_weight teacher_ramp teacher_epochs", lambda r, m: r.teacher == "none", "there is no teacher"
+    ),
     Rule(
         "teacher teacher_ramp teacher_epochs",
-        lambda r: r.teacher != "none" and r.teacher_weight == 0,
+        lambda r, m: r.teacher != "none" and r.teacher_weight == 0,
         "teacher_weight is 0",
     ),
-    Rule("teacher_epochs", lambda r: r.teacher == "joint", "a joint teacher trains as long as its student"),
-    Rule("sigma", lambda r: r.prior_weight == 0, "there is no prior (prior_weight=0)"),
+    Rule(
+        "teacher_epochs", lambda r, m: r.teacher == "joint", "a joint teacher trains as long as its student"
+    ),
+    Rule("sigma", lambda r, m: r.prior_weight == 0, "there is no prior (prior_weight=0)"),
     Rule(
         "patience",
-        lambda r: r.select == "last" and r.backbone != "blend",
+        lambda r, m: not m.stops_early,
         "the last epoch is kept (select='last')",
     ),
     Rule(
         "sample_dropout sampling_attention_dropout",
-        lambda r: not _samples(r),
+        lambda r, m: not m.samples,
         "the model does not sample (monte_carlo=False)",
     ),
     Rule(
         "samples",
-        lambda r: not _samples(r),
+        lambda r, m: not m.samples,
         "the model does not sample (monte_carlo=False) unless it predicts with a fanout",
     ),
-    Rule("sample_dropout", lambda r: r.dropout == 0, "dropout is 0"),
-    Rule("monte_carlo samples", _samples_alike, "nothing is dropped at prediction, so all samples are alike"),
+    Rule("sample_dropout", lambda r, m: r.dropout == 0, "dropout is 0"),
+    Rule(
+        "monte_carlo samples",
+        lambda r, m: m.samples and not m.is_random,
+        "nothing is dropped at prediction, so all samples are alike",
+    ),
 )
-WITHOUT_VALIDATION = (
-    Rule("select patience", lambda r: r.select != "last" or r.backbone == "blend", "no node validates"),
-)
-# `fit` refuses these for the default's network, but heeds them where a named recipe brings them.
-_HEEDED_BY_BLEND = {"head", "select", "averaging", "monte_carlo"}
+WITHOUT_VALIDATION = (Rule("select patience", lambda r, m: m.stops_early, "no node validates"),)
 
 
 def ignored_settings(recipe: Recipe, names: Iterable[str], validated: bool = True) -> dict[str, str]:
     """Those of the names that have no effect in this recipe, each with the reason."""
-    rules = [rule for rule in RULES + (() if validated else WITHOUT_VALIDATION) if rule.holds(recipe)]
+    method = method_of(recipe)
+    rules = [rule for rule in RULES + (() if validated else WITHOUT_VALIDATION) if rule.holds(recipe, method)]
     return {name: rule.reason for name in names for rule in reversed(rules) if name in rule.names.split()}
 
 
@@ -128,15 +119,16 @@ def _lost_with_the_backbone(model: str, recipe: Recipe) -> dict[str, str]:
     """What a named recipe sets for its own backbone, where the caller has chosen another."""
     if recipe.backbone == find_recipe(model, None, {}).backbone:
         return {}
-    foreign = FOREIGN_SETTINGS[recipe.backbone] - _HEEDED_BY_BLEND
+    method = method_of(recipe)
+    foreign = vars(recipe).keys() - method.settings - method.tolerated
     reason = f"a {recipe.backbone} backbone lacks these settings of {model}"
     plain = vars(Recipe())
     return {name: reason for name, value in vars(recipe).items() if name in foreign and value != plain[name]}
 
 
 def _ignored_weights(recipe: Recipe, data: Dataset) -> dict[str, str]:
-    adjacency = data.graph.adjacency
-    weight = adjacency.weight(adjacency.dtype) if recipe.backbone == "gat" else None
+    adjacency, reason = data.graph.adjacency, method_of(recipe).ignores_weights
+    weight = adjacency.weight(adjacency.dtype) if reason else None
     if weight is None or len(weight) == 0 or weight.min() == weight.max() == 1:
         return {}
-    return {"edge_weight": "a GAT weighs edges by attention alone"}
+    return {"edge_weight": reason}

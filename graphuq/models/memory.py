@@ -9,10 +9,12 @@ from typing import NoReturn
 
 import torch
 
+from ..backbones.costs import Shape
 from ..data import Dataset
+from ..methods import method_of
 from ..recipe import Recipe
 from .catalogue import find_recipe
-from .footprint import Shape, fitting_bytes, predicting_bytes
+from .footprint import Footprint
 from .free_memory import LIMIT, Free, free_memory
 
 _NEGLIGIBLE = 64 << 20
@@ -50,7 +52,7 @@ def check_fitting(recipe: Recipe, data: Dataset, device: torch.device, checkpoin
 
     def need(recipe: Recipe, shape: Shape) -> int:
         on_host = checkpoint and device.type == "cpu"  # where a checkpoint's copies go
-        return _moved_bytes(data, device) + fitting_bytes(recipe, shape, _kind(device), on_host)
+        return _moved_bytes(data, device) + Footprint(recipe, shape, _kind(device)).fitting(on_host)
 
     # Telling whether the graph is its own transpose takes memory too, so it is asked last.
     if (free := _short_of(need(recipe, shape), device)) is None:
@@ -65,10 +67,8 @@ def check_fitting(recipe: Recipe, data: Dataset, device: torch.device, checkpoin
 def check_predicting(
     recipe: Recipe, data: Dataset, classes: int, device: torch.device, encodings: int = 0
 ) -> None:
-    need = predicting_bytes(
-        recipe, _shape_without_split(data, recipe, classes, device), _kind(device), encodings
-    )
-    need += _moved_bytes(data, device)
+    footprint = Footprint(recipe, _shape_without_split(data, recipe, classes, device), _kind(device))
+    need = footprint.predicting(encodings) + _moved_bytes(data, device)
     if (free := _short_of(need, device)) is not None:
         _refuse("prediction", need, free, device, "A model fitted with a lower --set hidden=… needs less")
 
@@ -94,13 +94,15 @@ def _leaner(recipe: Recipe, narrowest: int) -> Iterator[tuple[str, Recipe]]:
     """Recipes that may need less, each after the flags that ask for it, the least change first."""
     widths = (recipe.hidden >> halvings for halvings in range(1, recipe.hidden.bit_length()))
     options = [{"hidden": width} for width in widths if width >= narrowest]
-    if recipe.backbone != "blend":
+    has_batches = "batch_size" in method_of(recipe).settings
+    if has_batches:
         smaller = {"batch_size": min(recipe.batch_size or 512, 512), "fanout": 10}
         options = [smaller, *options, *(smaller | option for option in options)]
     for option in options:
         with contextlib.suppress(ValueError):  # a width that the heads do not divide
-            yield " ".join(f"--set {name}={value}" for name, value in option.items()), recipe.updated(option)
-    if recipe.backbone == "blend":
+            other = method_of(recipe.updated(option)).recipe
+            yield " ".join(f"--set {name}={value}" for name, value in option.items()), other
+    if not has_batches:
         kept = {"hidden": recipe.hidden, "features": recipe.features}
         for flags, other in _leaner(find_recipe(_LEANER_MODEL, None, kept), narrowest):
             width = "" if "hidden" in flags else f" --set hidden={recipe.hidden}"

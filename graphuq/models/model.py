@@ -18,6 +18,7 @@ from ..calibration import ApsScores, check_coverage, fit_temperature, threshold_
 from ..core.checks import check_count, check_device
 from ..core.class_checks import checked_nodes
 from ..core.forks import fork_safe
+from ..core.hashing import hash_tensors
 from ..core.keys import Key, as_key
 from ..core.ranks import Ranks, join_ranks_beside
 from ..core.rows import by_rows
@@ -25,22 +26,17 @@ from ..data import Dataset, align_features, as_dataset, read_graph
 from ..data.names import Name
 from ..data.reader import is_networkx
 from ..graph import Graph
-from ..graph.sampling import Sampler
-from ..ops import Uncertainty
+from ..methods import Method, method_of
+from ..methods.base import CALIBRATING, CONFORMING, PREDICTING
+from ..methods.monte_carlo import sharing_samples
 from ..ops.features import Features
 from ..preprocessing.scaling import Scaler
 from ..recipe import BATCH_DEFAULTS, EVERY_NEIGHBOUR, Recipe
-from .backbone import Backbone
-from .blend import Blend
-from .fingerprint import graph_fingerprint, hash_tensors, is_same_graph
+from .fingerprint import graph_fingerprint, is_same_graph
 from .folder import read_folder, write_folder
 from .ignored import warn_in_predicting
 from .memory import check_predicting
-from .network import Network, sample_in_chunks, sharing_samples
 from .prediction import Prediction
-
-# Streams under one seed.
-TRAINING, TEACHING, PREDICTING, CALIBRATING, CONFORMING = range(5)
 
 _CALIBRATION_SAMPLES = 32
 
@@ -86,8 +82,7 @@ class Model(torch.nn.Module):
         super().__init__()
         self.recipe, self.num_features, self.num_classes = recipe, num_features, num_classes
         self.scaler = Scaler(recipe.features, num_features)
-        network: type[Any] = Blend if recipe.backbone == "blend" else Backbone
-        self.backbone: Network = network(recipe, num_features, num_classes)
+        self.backbone = self.method.build(num_features, num_classes)
         self.epoch = 0
         self.history: list[dict[str, Any]] = []
         self.class_names: Sequence[Name] | None = None
@@ -95,6 +90,10 @@ class Model(torch.nn.Module):
         self.reading: dict[str, Any] | None = None
         self.fitted_on: Sequence[Name] = ()  # ids of the training and validation nodes
         self.calibration = Calibration()
+
+    @property
+    def method(self) -> Method:
+        return method_of(self.recipe)
 
     @property
     def device(self) -> torch.device:
@@ -135,23 +134,24 @@ class Model(torch.nn.Module):
         samples = self.recipe.samples if samples is None else samples
         check_count("samples", samples)
         check_coverage(coverage)
-        hops = None if fanout is None else self.recipe.per_hop(fanout)
+        method = self.method
+        hops = None if fanout is None else method.per_hop(fanout)
         data = self._aligned(read_graph(data, like=self) if is_networkx(data) else as_dataset(data))
         warn_in_predicting(self.recipe, data, samples, hops, coverage, self.calibration.scores)
-        check_predicting(self.recipe, data, self.num_classes, self.device, self.backbone.encodings())
-        x, graph = self.inputs(data)
+        check_predicting(self.recipe, data, self.num_classes, self.device, method.encodings(self.backbone))
+        inputs = self.inputs(data)
         key, fingerprint = as_key(seed, self.device), graph_fingerprint(data)
         if ranks.size > 1:
             key = self._agreed(ranks, key, seed, fingerprint, samples=samples, fanout=hops, coverage=coverage)
+        sampler = None
+        if hops is not None and set(hops) != {EVERY_NEIGHBOUR}:
+            sampler = method.sampler(data.graph, hops, self.device)
         with sharing_samples(ranks):
-            if hops is None or set(hops) == {EVERY_NEIGHBOUR}:
-                measures = self.backbone.measure(x, graph, key.child(PREDICTING), samples)
-            else:
-                measures = self._measure_sampled(x, sampler_for(self, data.graph, hops), key, samples)
+            measures = method.measure(self.backbone, inputs, key.child(PREDICTING), samples, sampler)
         calibrated = self._calibrated(measures.probs)
         label = measures.probs.argmax(1)
         confidence = calibrated.gather(1, label.unsqueeze(1))[:, 0]
-        error_score, ood_score = self.backbone.suspect(x, graph, measures, confidence)
+        error_score, ood_score = method.scores(self.backbone, inputs, measures, confidence)
 
         fitted = self.calibration.fingerprint
         applies = fitted is None or is_same_graph(fitted, fingerprint, data)
@@ -170,7 +170,7 @@ class Model(torch.nn.Module):
             error_score=error_score,
             ood_score=ood_score,
             calibration_applies=applies,
-            drop_rates=self.backbone.drop_rates(),
+            drop_rates=method.drop_rates(self.backbone),
             _ids=data.ids,
             _class_names=self.class_names,
             _row_order=data.row_order,
@@ -195,7 +195,7 @@ class Model(torch.nn.Module):
     ) -> None:
         """The temperature from the validation nodes, then conformal scores from the calibration nodes."""
         samples = min(self.recipe.samples, _CALIBRATION_SAMPLES)
-        probs = self.backbone.measure(*inputs, key.child(CALIBRATING), samples).probs
+        probs = self.method.measure(self.backbone, inputs, key.child(CALIBRATING), samples).probs
 
         def known(mask: Tensor) -> tuple[Tensor, Tensor]:
             nodes = (mask & (data.y < self.num_classes)).nonzero()[:, 0]
@@ -219,18 +219,6 @@ class Model(torch.nn.Module):
         ranks.check_agreed(dataclasses.asdict(self.recipe) | job | options)
         return key
 
-    def _measure_sampled(self, x: Features, sampler: Sampler, key: Key, samples: int) -> Uncertainty:
-        """Layer by layer, like any prediction, but each sample on edges of its own."""
-        assert isinstance(self.backbone, Backbone)
-        with self.backbone.predicting(sample=self.recipe.monte_carlo) as network:
-            return sample_in_chunks(
-                lambda one: network(x, sampler.everywhere(one), one),
-                key.child(PREDICTING),
-                samples,
-                floats_each=None,
-                softmax=self.recipe.head == "softmax",
-            )
-
     def _aligned(self, data: Dataset) -> Dataset:
         x = align_features(data, self.feature_names)
         if x.shape[1] != self.num_features:
@@ -252,10 +240,6 @@ class Model(torch.nn.Module):
             own = torch.tensor(saved.scores, dtype=torch.float64)
         threshold = threshold_or_warning(own, coverage, stacklevel=6)
         return scores.map(lambda rows: rows <= threshold)
-
-
-def sampler_for(model: Model, graph: Graph, fanout: Any) -> Sampler:
-    return Sampler(graph, model.recipe.per_hop(fanout), model.recipe.backbone == "gat", model.device)
 
 
 _NAMES = ("class_names", "feature_names", "fitted_on")

@@ -17,7 +17,7 @@ DESCRIPTIONS = {
     "standard": "each column standardised to mean 0 and variance 1, outliers aside, and clipped at ±5",
     "tf-idf": "sparse columns weighted by their rarity (TF-IDF) to length 1 per node, others standardised",
 }
-_LARGE_BYTES = 64 << 20  # of features that are scaled as they are read, since a copy would show
+LARGE_BYTES = 64 << 20  # of features that are scaled as they are read, since a copy would show
 _OUTLYING_SHARE = 0.01  # at each end of a column
 _ENTRIES_AT_ONCE = 1 << 25  # in float64
 _MOST_ROWS = 100_000  # that a column's statistics are taken from
@@ -118,7 +118,7 @@ class Scaler(torch.nn.Module):
             pending = DenseFeatures(
                 x.to_dense().contiguous(), standard=torch.stack([self.centre, self.scale])
             )
-            is_large = x.is_cpu and x.dtype == torch.float32 and pending.x.nbytes > _LARGE_BYTES
+            is_large = x.is_cpu and x.dtype == torch.float32 and pending.x.nbytes > LARGE_BYTES
             return pending if is_large else densified(pending, x.dtype)
         if self.kind == "tf-idf":
             return self._tf_idf(x if x.is_sparse_csr else x.to_sparse_csr())

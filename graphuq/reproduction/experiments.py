@@ -40,6 +40,6 @@ class Run:
 
     def __str__(self) -> str:
         experiment = self.experiment
-        depth = f", {experiment.recipe.layers} layers" if experiment.recipe.backbone == "gdc" else ""
+        depth = f", {experiment.recipe.layers} layers" if "layers" in experiment.settings else ""
         hidden = f" without classes {','.join(map(str, experiment.left_out))}" if experiment.left_out else ""
         return f"{experiment.model}{depth} on {experiment.dataset}{hidden}, seed {self.seed}"

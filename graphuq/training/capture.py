@@ -10,7 +10,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from ..models.objective import Epoch
+from ..core.ramps import Epoch
 
 SWITCH = "GRAPHUQ_CUDA_GRAPHS"
 _WARM_UPS = 3  # steps that build the caches and load the kernels, neither of which can be captured

@@ -20,9 +20,9 @@ import torch
 from torch import Tensor
 
 from ..core.files import check_not_a_folder, check_writable, is_stream
+from ..core.hashing import hash_tensors
 from ..core.ranks import first_difference
 from ..core.storage import Checksums, Format, naming, real_path, replacing
-from ..models.fingerprint import hash_tensors
 from ..recipe import Recipe
 
 FORMAT = Format("checkpoint", 2)

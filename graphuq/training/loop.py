@@ -3,7 +3,7 @@
 import contextlib
 import math
 from collections.abc import Callable, Iterator
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
@@ -13,13 +13,19 @@ from ..recipe import UNTIL_IT_STOPS, Recipe
 from .capture import CapturedStep, captures_on
 from .checkpoint import Checkpoint, Stage
 from .progress import progress_bar
+from .task import Task
 
 Record = dict[str, Any]
 
 _BLIND_EPOCHS = 1000  # where training would go on until it stops, but nothing is validated that could stop it
 
 
-class Course(Protocol):
+class History(NamedTuple):
+    epoch: int  # whose weights were kept
+    records: list[Record]
+
+
+class Learner(Protocol):
     """What trains a network."""
 
     capturable: bool  # its step never waits for the device, and takes the epoch as a tensor too
@@ -37,26 +43,22 @@ class Course(Protocol):
         """The very tensors that it carries from one epoch to the next, besides the network's own."""
 
 
-def run_epochs(
-    network: torch.nn.Module, recipe: Recipe, course: Course, title: str | None, checkpoint: Checkpoint | None
-) -> tuple[int, list[Record]]:
-    """Trains to the end or until patience runs out, and leaves the network with the chosen epoch's weights.
-
-    A title shows a progress bar. Returns the chosen epoch and the records.
-    """
+def run_epochs(network: torch.nn.Module, recipe: Recipe, learner: Learner, task: Task) -> History:
+    """Trains to the end or until patience runs out, and leaves the chosen epoch's weights in place."""
+    checkpoint = task.checkpoint
     stage = checkpoint.next_stage() if checkpoint else Stage()
     if not stage.finished:
-        _Run(network, recipe, course, stage).finish(title, checkpoint)
+        _Run(network, recipe, learner, stage).finish(task.title, checkpoint)
         if checkpoint:
             checkpoint.save(network.state_dict())
     elif checkpoint:
         checkpoint.restore(network.state_dict())
-    return stage.chosen, stage.history
+    return History(stage.chosen, stage.history)
 
 
 class _Run:
-    def __init__(self, network: torch.nn.Module, recipe: Recipe, course: Course, stage: Stage):
-        self.network, self.recipe, self.course, self.stage = network, recipe, course, stage
+    def __init__(self, network: torch.nn.Module, recipe: Recipe, learner: Learner, stage: Stage):
+        self.network, self.recipe, self.learner, self.stage = network, recipe, learner, stage
         self.average = _Average(network, recipe.averaging)
         self.open_ended = recipe.epochs >= UNTIL_IT_STOPS
         self.best = max((_merit(record, recipe) for record in stage.history), default=(-math.inf, 0.0))
@@ -67,10 +69,10 @@ class _Run:
         stage, last = self.stage, self.recipe.epochs
         if checkpoint and stage.epoch:
             checkpoint.restore(self._state())
-        step: Callable[[int], Tensor] = self.course.step
+        step: Callable[[int], Tensor] = self.learner.step
         device = next(self.network.parameters()).device
-        if captures_on(device) and self.course.capturable:
-            step = CapturedStep(self.course.step, device)
+        if captures_on(device) and self.learner.capturable:
+            step = CapturedStep(self.learner.step, device)
         with progress_bar(title, stage.epoch, None if self.open_ended else last) as advance:
             while not stage.finished:
                 stage.epoch += 1
@@ -89,7 +91,7 @@ class _Run:
 
     def _record(self, loss: Tensor) -> None:
         with self.average.in_place():
-            record = {"epoch": self.stage.epoch} | _fetched({"loss": loss} | self.course.observe())
+            record = {"epoch": self.stage.epoch} | _fetched({"loss": loss} | self.learner.observe())
             if not all(math.isfinite(value) for value in record.values() if isinstance(value, float)):
                 raise FloatingPointError(
                     f"training diverged by epoch {self.stage.epoch}: lower lr, or scale the features down"
@@ -111,7 +113,7 @@ class _Run:
     def _state(self) -> dict[str, Tensor]:
         chosen = {f"chosen.{name}": weight for name, weight in self.chosen_weights.items()}
         means = {f"average.{index}": mean for index, mean in enumerate(self.average.means)}
-        return self.network.state_dict() | chosen | means | self.course.state()
+        return self.network.state_dict() | chosen | means | self.learner.state()
 
 
 class _Average:

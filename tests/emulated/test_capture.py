@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from graphuq.core.keys import Key
-from graphuq.models import objective
+from graphuq.heads import dirichlet as objective
 from graphuq.models.catalogue import RECIPES
 from graphuq.training import capture
 

@@ -6,7 +6,7 @@ import torch
 from graphuq import Graph
 from graphuq.core.keys import as_key
 from graphuq.graph.receptive import receptive_field
-from graphuq.models.backbone import Backbone
+from graphuq.methods import method_of
 from graphuq.models.catalogue import find_recipe
 
 from ..ops.plain import assert_same_function, randn
@@ -21,7 +21,7 @@ from ..ops.plain import assert_same_function, randn
 def test_the_rows_asked_for_are_the_whole_graphs(name, settings, weighted, training, device):
     edges = torch.cat([torch.randint(200, (2, 500)), torch.tensor([[3, 7], [3, 7]])], dim=1)
     graph = Graph(edges, 200, torch.rand(502) if weighted else None).to(device)
-    backbone = Backbone(find_recipe(name, None, settings), 5, 3).to(device).train(training)
+    backbone = method_of(find_recipe(name, None, settings)).build(5, 3).to(device).train(training)
     x, nodes = randn(200, 5, device=device, dtype=torch.float32), torch.tensor([7, 3, 150], device=device)
     field = receptive_field(graph, nodes, len(backbone.layers))
     assert field[-1].pattern.num_edges < field[0].pattern.num_edges < graph.num_edges

@@ -119,7 +119,7 @@ def fitted_by_default(nodes, edges):
     return model, model.predict(data, seed=0).to_frame()
 
 
-def test_the_default_recipe_distrusts_neighbours_that_say_nothing():
+def test_the_default_recipe_ignores_neighbours_that_say_nothing():
     nodes, edges = generate(600, alike=0.25, signal=3, labelled=0.5)
     model, frame = fitted_by_default(nodes, edges)
     truth, unlabelled = np.arange(600) % 3, nodes.label.isna()
@@ -128,7 +128,7 @@ def test_the_default_recipe_distrusts_neighbours_that_say_nothing():
     assert model.backbone.trust < 0.25 and accuracy >= best - 0.05
 
 
-def test_the_default_recipe_trusts_neighbours_that_agree_and_finds_a_hidden_class():
+def test_the_default_recipe_follows_neighbours_that_agree_and_finds_a_hidden_class():
     nodes, edges = generate(600, classes=("cat", "dog", "fox", None), signal=1.5, labelled=0.5)
     model, frame = fitted_by_default(nodes, edges)
     later, hidden = nodes.index >= 300, nodes.index % 4 == 3

@@ -1,18 +1,15 @@
 """Models saved in format version 1 keep loading, and keep their predictions."""
 
 import shutil
-import typing
 
 import pandas as pd
 import pytest
 
-from graphuq.recipe import SETTING_TYPES
-
-from ..fixtures.make_model_v1 import FOLDER
+from ..fixtures.make_model_v1 import FOLDER, RECIPES
 from .tables import FILES
 
 
-@pytest.mark.parametrize("backbone", typing.get_args(SETTING_TYPES["backbone"]))
+@pytest.mark.parametrize("backbone", RECIPES)
 def test_a_version_1_model_predicts_as_it_did(graphuq, tmp_path, backbone, device):
     shutil.copytree(FOLDER, tmp_path, dirs_exist_ok=True)
     status, _, warnings = graphuq(f"predict {backbone} {FILES} --coverage 0.7 --device {device} -o now.csv")

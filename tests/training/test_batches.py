@@ -8,6 +8,7 @@ import torch
 from torch.testing import assert_close
 
 import graphuq as gq
+from benchmarks.trainers import start_training
 from graphuq.cli.options import parse_settings
 from graphuq.core.keys import as_key
 from graphuq.core.ranks import ALONE, Ranks
@@ -15,7 +16,6 @@ from graphuq.evaluation.metrics import score
 from graphuq.models.catalogue import find_recipe
 from graphuq.preprocessing.scaling import Scaler
 from graphuq.training import batches
-from graphuq.training.start import start_batches, start_training
 
 from ..fixtures.make_model_v1 import FOLDER
 from ..ops.generated import communities
@@ -62,12 +62,12 @@ def test_the_batches_losses_and_the_ranks_shares_of_them_average_to_the_whole_gr
     data, settings = communities(), {"dropout": 0.0, "teacher": "none", "prior_weight": 10.0}
     recipe = find_recipe("s-bgcn-t-k", None, settings)
     expected = start_training(data, recipe, KEY).step(1)
-    trainer = start_batches(data, recipe.updated({"batch_size": 6, "fanout": -1}), KEY, ALONE)
+    trainer = start_training(data, recipe.updated({"batch_size": 6, "fanout": -1}), KEY)
 
     @torch.no_grad()
     def loss(step, ranks=ALONE):
         trainer.ranks = ranks
-        return trainer._batch_loss(trainer.objective.nodes.split(6)[step % 5], 1, KEY.child(step))
+        return trainer._batch_loss(trainer.targets.nodes.split(6)[step % 5], 1, KEY.child(step))
 
     spread, mean = torch.std_mean(torch.stack([loss(step) for step in range(200)]))
     assert abs(mean - expected) < 4 * spread / 200**0.5 < 0.15 * expected
@@ -93,7 +93,7 @@ def test_steps_and_validation_read_only_a_few_rows_of_memory_mapped_features(tmp
     monkeypatch.setattr(Scaler, "forward", lambda scaler, x: rows.append(len(x)) or scale(scaler, x))
     monkeypatch.setattr(batches, "_MOST_VALIDATION_NODES", 40)
     settings = {"batch_size": 30, "fanout": 1, "teacher_epochs": 1}
-    trainer = start_batches(data, find_recipe("s-bgcn-t-k", None, settings), KEY, ALONE)
+    trainer = start_training(data, find_recipe("s-bgcn-t-k", None, settings), KEY)
     rows.clear()
     trainer.step(1)
     assert trainer.observe() == trainer.observe()

@@ -5,10 +5,10 @@ import torch
 from torch.testing import assert_close
 
 import graphuq as gq
+from benchmarks.trainers import start_training
 from graphuq.core.keys import as_key
 from graphuq.models.catalogue import find_recipe
 from graphuq.training import capture
-from graphuq.training.start import start_training
 
 from ..ops.generated import communities
 
@@ -44,7 +44,7 @@ def test_a_step_takes_its_epoch_as_a_tensor_too(name, device):
     trainers = [start_training(data, recipe, as_key(0, device)) for _ in range(2)]
     for epoch in (1, 2, 15, 300):
         assert_close(trainers[0].step(epoch), trainers[1].step(torch.tensor(epoch, device=device)))
-    assert_close(*(trainer.model.state_dict() for trainer in trainers))
+    assert_close(*(trainer.backbone.state_dict() for trainer in trainers))
 
 
 def test_capture_is_off_unless_asked_for_in_so_many_words(monkeypatch):

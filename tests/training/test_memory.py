@@ -31,7 +31,7 @@ def data():
 @pytest.mark.parametrize(("name", "option"), [("s-bgat", "batch_size"), ("auto", "hidden")])
 def test_the_option_that_is_named_fits(name, option, data, monkeypatch):
     recipe = find_recipe(name, None, {"hidden": 256})
-    need = memory.fitting_bytes(recipe, memory.shape_of(data, recipe, 2, CPU))
+    need = memory.Footprint(recipe, memory.shape_of(data, recipe, 2, CPU)).fitting()
     monkeypatch.setenv(memory.LIMIT, str(0.6 * need / 1e9))
     with monkeypatch.context() as patch, pytest.raises(MemoryError, match=f"--set {option}=") as refusal:
         patch.setattr("graphuq.models.fitting.graph_fingerprint", None)  # the first pass over the data
@@ -52,10 +52,9 @@ def test_the_default_recipe_names_another_where_its_own_settings_cannot_help(mon
 @pytest.mark.parametrize(("features", "entries"), [("row", 0), ("standard", 1000)])
 def test_a_scaled_copy_of_the_features_counts(features, entries):
     recipe, shape = find_recipe("gcn", None, {"features": features}), memory.Shape(1000, 0, 5000, 2, entries)
-    for estimate in (memory.fitting_bytes, memory.predicting_bytes):
-        assert (
-            estimate(recipe, shape) > 4 * 1000 * 5000 > estimate(recipe.updated({"features": "raw"}), shape)
-        )
+    scaled, raw = (memory.Footprint(one, shape) for one in (recipe, recipe.updated({"features": "raw"})))
+    for estimate in (memory.Footprint.fitting, memory.Footprint.predicting):
+        assert estimate(scaled) > 4 * 1000 * 5000 > estimate(raw)
 
 
 def test_data_that_has_yet_to_move_to_the_device_counts(monkeypatch):
@@ -150,7 +149,7 @@ for name in ("auto", "gcn", "s-gat", "gcn-bbgdc"):
     for data in (wide_sparse(2**16), gq.synthetic_graph(40_000, 100_000, 16, 4)):
         given = settings | ({"samples": 2} if name in ("auto", "gcn-bbgdc") else {})
         recipe = find_recipe(name, None, given)
-        estimate = memory.fitting_bytes(recipe, memory.shape_of(data, recipe, data.num_classes, CPU))
+        estimate = memory.Footprint(recipe, memory.shape_of(data, recipe, data.num_classes, CPU)).fitting()
         libc.malloc_trim(0)
         open("/proc/self/clear_refs", "w").write("5")
         before = kernel_bytes("VmRSS")

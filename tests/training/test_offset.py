@@ -6,11 +6,8 @@ import pytest
 import torch
 
 import graphuq as gq
-from graphuq.models.catalogue import find_recipe
-from graphuq.models.objective import log_probabilities
-from graphuq.training.offset import fit_offset
-
-RECIPE = find_recipe("auto", None, {})
+from graphuq.heads.dirichlet import Dirichlet
+from graphuq.methods.blend.offset import fit_offset
 
 
 def test_a_fit_of_three_epochs_gives_a_model():
@@ -24,6 +21,6 @@ def test_evidence_of_any_scale_gives_offsets_that_the_prior_allows(scale):
     for nodes, classes, margin in itertools.product((1, 170, 3000), (2, 3), (2, 10)):
         labels = torch.randint(classes, (nodes,))
         scores = torch.randn(nodes, classes) + margin * torch.eye(classes)[labels] + 3 * torch.randn(classes)
-        at_zero = torch.nn.functional.nll_loss(log_probabilities(scale * scores, RECIPE), labels)
+        at_zero = torch.nn.functional.nll_loss(Dirichlet.predictive(scale * scores), labels)
         # Any further, and the prior's term alone would exceed the loss of no offset.
-        assert fit_offset(scale * scores, labels, RECIPE).square().sum() <= nodes * at_zero
+        assert fit_offset(scale * scores, labels, Dirichlet.predictive).square().sum() <= nodes * at_zero

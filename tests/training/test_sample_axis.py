@@ -8,8 +8,8 @@ from torch.testing import assert_close
 import graphuq as gq
 from graphuq.core.keys import as_key
 from graphuq.models.catalogue import RECIPES, find_recipe
+from graphuq.models.setup import new_model
 from graphuq.ops import UncertaintyAccumulator
-from graphuq.training.setup import new_model
 
 from ..ops.generated import communities
 
@@ -43,7 +43,7 @@ def test_chunks_give_the_measures_of_single_samples(name, settings, sparse, devi
 
     update = UncertaintyAccumulator.update
     monkeypatch.setattr(UncertaintyAccumulator, "update", lambda *given: passes.append(update(*given)))
-    assert_close(vars(model.backbone.measure(*inputs, key, SAMPLES)), vars(one_by_one.result()))
+    assert_close(vars(model.method.measure(model.backbone, inputs, key, SAMPLES)), vars(one_by_one.result()))
     assert len(passes) <= 2
 
 

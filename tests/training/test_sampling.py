@@ -11,7 +11,6 @@ import graphuq as gq
 from graphuq.core.keys import as_key
 from graphuq.graph.sampling import FeatureRows, Sampler
 from graphuq.models.catalogue import find_recipe
-from graphuq.models.model import sampler_for
 from graphuq.ops.aggregation import masked_product
 
 CPU = torch.device("cpu")
@@ -46,7 +45,7 @@ def test_with_every_neighbour_a_batch_gives_the_whole_graphs_outputs(name, setti
     graph, x, nodes = untidy(weighted), torch.randn(30, 5, device=device), torch.tensor([29, 3, 17, 0])
     model = gq.Model(find_recipe(name, None, settings | {"hidden": 4, "features": "raw"}), 5, 3).to(device)
     key, network = as_key(0, device), model.backbone.eval()
-    reached, blocks = sampler_for(model, graph, -1).around(nodes, key)
+    reached, blocks = model.method.sampler(graph, model.method.per_hop(-1), device).around(nodes, key)
     outputs = network(x[reached], blocks, key), network(x, graph.to(device), key)[nodes]
     assert_close(*outputs)
     weights = list(network.parameters())

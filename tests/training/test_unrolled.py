@@ -8,12 +8,13 @@ import torch
 from torch.testing import assert_close
 
 import graphuq as gq
+from benchmarks.trainers import start_training
 from graphuq.core.keys import as_key
 from graphuq.core.parallel import parallel_map
+from graphuq.methods import method_of
 from graphuq.models.catalogue import find_recipe
 from graphuq.ops import dirichlet_uncertainty
 from graphuq.preprocessing import scaling
-from graphuq.training.start import start_training
 
 
 def trainer_for(name, features, device, monkeypatch, **settings):
@@ -21,9 +22,13 @@ def trainer_for(name, features, device, monkeypatch, **settings):
     if features == "sparse":
         data = dataclasses.replace(data, x=data.x.relu().to_sparse_csr())
     if features == "scaled as read":
-        monkeypatch.setattr(scaling, "_LARGE_BYTES", 0)
+        monkeypatch.setattr(scaling, "LARGE_BYTES", 0)
     recipe = find_recipe(name, None, {"teacher_epochs": 1, "hidden": 16} | settings)
     return start_training(data.to(device), recipe, as_key(0, device))
+
+
+def measure(trainer, samples):
+    return method_of(trainer.recipe).measure(trainer.backbone, trainer.task.inputs, trainer.key, samples)
 
 
 @pytest.mark.parametrize("features", ["dense", "sparse", "scaled as read"])
@@ -34,8 +39,8 @@ def trainer_for(name, features, device, monkeypatch, **settings):
 def test_a_step_has_autograds_loss_and_gradients(name, settings, features, device, monkeypatch):
     trainer = trainer_for(name, features, device, monkeypatch, **settings)
     weights = list(trainer.backbone.parameters())
-    scores = trainer.backbone(*trainer.inputs, trainer.key.child(7))
-    loss = trainer.objective.misfit(scores, 7, trainer.lesson)
+    scores = trainer.backbone(trainer.x, trainer.graph, trainer.key.child(7))
+    loss = trainer.head.loss(scores, trainer.targets, 7, trainer.soft_targets)
     gradients = torch.autograd.grad(loss, weights)
     assert_close(trainer.step(7), loss.detach())
     assert_close([weight.grad for weight in weights], gradients, rtol=1e-4, atol=1e-7)
@@ -44,9 +49,9 @@ def test_a_step_has_autograds_loss_and_gradients(name, settings, features, devic
 @pytest.mark.parametrize("features", ["dense", "sparse", "scaled as read"])
 def test_measures_are_those_of_the_layers_one_sample_at_a_time(features, device, monkeypatch):
     trainer = trainer_for("s-bgcn", features, device, monkeypatch, drop=0.2)
-    backbone, inputs, key = trainer.backbone, trainer.inputs, trainer.key
+    backbone, inputs, key = trainer.backbone, trainer.task.inputs, trainer.key
     samples = [backbone(*inputs, key._replace(first_sample=sample)) for sample in range(70)]
-    assert_close(vars(backbone.measure(*inputs, key, 70)), vars(dirichlet_uncertainty(torch.stack(samples))))
+    assert_close(vars(measure(trainer, 70)), vars(dirichlet_uncertainty(torch.stack(samples))))
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float64], ids=str)
@@ -61,8 +66,8 @@ def test_a_model_predicts_in_another_dtype(dtype):
 @pytest.mark.parametrize("name", ["auto", "s-bgat", "gcn-bbgdc"])
 def test_features_scaled_as_they_are_read_give_the_same_model(name, monkeypatch):
     data, results = gq.synthetic_graph(200, 1000, 20, 3), []
-    for large in (0, scaling._LARGE_BYTES):
-        monkeypatch.setattr(scaling, "_LARGE_BYTES", large)
+    for large in (0, scaling.LARGE_BYTES):
+        monkeypatch.setattr(scaling, "LARGE_BYTES", large)
         result = gq.fit(data, name, seed=0, epochs=3, samples=3).predict(data, seed=0)
         results.append((result.probs, result.ood_score))
     assert_close(*results, rtol=1e-3, atol=1e-4)
@@ -79,7 +84,7 @@ def test_a_prediction_has_the_same_bits_at_any_thread_count(threads, monkeypatch
     trainer, results = trainer_for("s-bgcn", "sparse", torch.device("cpu"), monkeypatch), []
     for count in (1, 3, 8):  # the last shares each kernel, having too few chunks to go round
         threads(count)
-        results.append(vars(trainer.backbone.measure(*trainer.inputs, trainer.key, 150)))
+        results.append(vars(measure(trainer, 150)))
     assert_close(results[1:], results[:1] * 2, rtol=0, atol=0)
 
 

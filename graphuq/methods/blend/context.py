@@ -1,4 +1,4 @@
-"""A graph as the default recipe sees it: centred features, degrees, and how far to trust neighbours."""
+"""A graph as the default recipe sees it: centred features, degrees, and homophily."""
 
 from __future__ import annotations
 
@@ -8,35 +8,35 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ..core.keys import Key
-from ..graph import Graph
-from ..graph.adjacency import Adjacency
-from ..graph.pattern import Pattern
-from ..ops.aggregation import masked_product
-from ..ops.dense import transposed_product
-from ..ops.features import DenseFeatures, Features, SparseFeatures, dropout, linear
+from ...core.keys import Key
+from ...graph import Graph
+from ...graph.adjacency import Adjacency
+from ...graph.pattern import Pattern
+from ...ops.aggregation import masked_product
+from ...ops.dense import transposed_product
+from ...ops.features import DenseFeatures, Features, SparseFeatures, dropout, linear
 
-_EDGES_AT_ONCE = 1 << 22
+EDGES_AT_ONCE = 1 << 22
 _WORD_DROP = 0.6
-_HOPS, _ONWARD = 8, 0.9  # of personalised PageRank, at full trust
+_HOPS, _ONWARD = 8, 0.9  # of personalised PageRank, at full homophily
 
 
-def neighbour_trust(graph: Graph, labels: Tensor) -> tuple[float, int]:
+def scaled_homophily(graph: Graph, labels: Tensor) -> tuple[float, int]:
     """0 where labelled neighbours agree only by chance, and 1 from halfway between that and always.
 
     Also the number of edges that this rests on.
     """
     pattern, pairs = graph.adjacency.pattern, []
     for source, target in zip(
-        *(end.split(_EDGES_AT_ONCE) for end in (pattern.source, pattern.target)), strict=True
+        *(end.split(EDGES_AT_ONCE) for end in (pattern.source, pattern.target)), strict=True
     ):
         ends = torch.stack([labels.index_select(0, source), labels.index_select(0, target)])
         pairs.append(ends[:, (ends >= 0).all(0) & (source != target)])
     one, other = torch.cat(pairs, dim=1)
     by_chance = one.bincount().square().sum().float() / max(len(one), 1)
-    # Ten imagined edges at full trust decide where hardly any join two labelled nodes.
-    homophily = ((one == other).sum() - by_chance + 5) / (len(one) - by_chance + 10)
-    return float((2 * homophily).clamp(0, 1)), len(one)
+    # Ten imagined edges at full homophily decide where hardly any join two labelled nodes.
+    adjusted = ((one == other).sum() - by_chance + 5) / (len(one) - by_chance + 10)
+    return float((2 * adjusted).clamp(0, 1)), len(one)
 
 
 def log_degrees(graph: Graph) -> Tensor:
@@ -69,7 +69,7 @@ class Context:
     gain: float  # brings x's rows to a length of about 1
     graph: Graph
     degrees: Tensor
-    trust: float
+    homophily: float
 
     def project(self, weight: Tensor, key: Key | None = None) -> Tensor:
         """The centred features times weightᵀ. A key drops words, but never the columns of a table."""
@@ -80,9 +80,9 @@ class Context:
     def convolve(self, values: Tensor) -> Tensor:
         return masked_product(self.graph.adjacency.normalized("sym"), values, None)
 
-    def spread(self, values: Tensor) -> Tensor:
-        """Personalised PageRank, with fewer and lighter hops where neighbours are trusted less."""
+    def propagate(self, values: Tensor) -> Tensor:
+        """Personalised PageRank, with fewer and lighter hops where neighbours agree less."""
         out = values
-        for _ in range(round(_HOPS * self.trust)):
-            out = values.lerp(self.convolve(out), _ONWARD * self.trust)
+        for _ in range(round(_HOPS * self.homophily)):
+            out = values.lerp(self.convolve(out), _ONWARD * self.homophily)
         return out

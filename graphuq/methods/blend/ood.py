@@ -1,7 +1,7 @@
-"""Signs that a node belongs to no known class, from an embedding that no label has shaped.
+"""Signals that a node belongs to no known class, from an embedding that no label has shaped.
 
 A classifier learns to ignore whatever marks an unseen class, since that never helps it. So nodes are
-compared here by the principal components of their features, spread over the graph.
+compared here by the principal components of their features, propagated over the graph.
 """
 
 from collections.abc import Iterator
@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from ..core.rows import by_rows
-from ..ops.features import DenseFeatures, densified
+from ...core.rows import by_rows
+from ...ops.features import DenseFeatures, densified
 from .context import Context, summing_over_nodes
 
 _COMPONENTS, _ITERATIONS = 48, 3
@@ -19,7 +19,7 @@ _ANCHORS, _SHARPNESS = 512, 8.0
 _NODES_AT_ONCE = 4096
 
 
-class Novelty(torch.nn.Module):
+class OODScorer(torch.nn.Module):
     directions: Tensor  # the principal components
     prototypes: Tensor  # each class's mean direction
     anchors: Tensor  # random nodes, which stand for the regions of the embedding
@@ -39,7 +39,7 @@ class Novelty(torch.nn.Module):
         self.directions.copy_(torch.randn(self.directions.shape, generator=generator, dtype=torch.float32))
         sum_over_nodes = summing_over_nodes(context.x)
         for _ in range(_ITERATIONS):  # subspace iteration
-            rows = context.spread(context.project(self.directions))
+            rows = context.propagate(context.project(self.directions))
             self.directions.copy_(torch.linalg.qr(sum_over_nodes(rows - rows.mean(0))).Q.t())
 
         points, labelled = self._embed(context), labels >= 0
@@ -50,7 +50,7 @@ class Novelty(torch.nn.Module):
         self.coverage.copy_(self._mean_membership(points[labelled]) / self._mean_membership(points))
         self.reach.copy_(_extent(context)[labelled].max())
 
-    def overreach(self, context: Context) -> Tensor:
+    def extrapolation(self, context: Context) -> Tensor:
         """[N]: standard deviations beyond every labelled node. The embedding sees only angles."""
         return (_extent(context) - self.reach).relu()
 
@@ -62,14 +62,23 @@ class Novelty(torch.nn.Module):
 
     def _embed(self, context: Context) -> Tensor:
         """Unit vectors. Where neighbours' features say nothing of a node's class, their number still may."""
-        points = normalize(context.spread(context.project(self.directions)))
-        return normalize(torch.cat([points, (1 - context.trust) * context.degrees], dim=1))
+        points = normalize(context.propagate(context.project(self.directions)))
+        return normalize(torch.cat([points, (1 - context.homophily) * context.degrees], dim=1))
 
     def _memberships(self, points: Tensor) -> Iterator[Tensor]:
         return ((_SHARPNESS * part @ self.anchors.t()).softmax(1) for part in points.split(_NODES_AT_ONCE))
 
     def _mean_membership(self, points: Tensor) -> Tensor:
         return torch.stack([part.sum(0) for part in self._memberships(points)]).sum(0) / len(points)
+
+
+def scorer_floats(nodes: int, features: int) -> tuple[int, int]:
+    """The principal components; and they with the nodes' places along them, or the anchors near each."""
+    components = min(_COMPONENTS, features)
+    directions, places = components * features, components * nodes
+    return directions, max(
+        directions + 4 * places, 2 * places + _ANCHORS * min(2 * nodes, 3 * _NODES_AT_ONCE)
+    )
 
 
 def _extent(context: Context) -> Tensor:

@@ -1,7 +1,7 @@
-"""The default recipe's network: two small evidential experts, mixed on validation nodes.
+"""The default recipe's network.
 
-One reads a node's own features and spreads its verdict as far as neighbours are trusted. The other reads
-the neighbourhood, and learns whatever that says about the class, be it agreement or not.
+One expert reads a node's own features, and propagates its logits as far as the graph is homophilous. The
+other reads the neighbourhood, and learns whatever that says about the class, be it agreement or not.
 """
 
 import math
@@ -12,21 +12,21 @@ from torch import Tensor
 
 from graphuq_kernels.spec import RELU
 
-from ..core.keys import Key
-from ..graph import Graph
-from ..ops import Uncertainty
-from ..ops.aggregation import masked_product
-from ..ops.features import Features, densified, dropout, linear
-from ..preprocessing.scaling import Standardiser
-from ..recipe import Recipe
+from ...core.keys import Key
+from ...graph import Graph
+from ...ops import Uncertainty
+from ...ops.aggregation import masked_product
+from ...ops.features import Features, densified, dropout, linear
+from ...preprocessing.scaling import Standardiser
+from ...recipe import Recipe
+from ..monte_carlo import sample_in_chunks
 from .context import Context, log_degrees, mean_row
-from .network import Network, sample_in_chunks
-from .novelty import Novelty
+from .ood import OODScorer
 
 _NODE_DROP = 0.5
 _DEGREE_WEIGHT = 0.3  # beside feature rows of length 1
-_SIGN_WEIGHTS = (1.0, 0.5, 0.25)  # scarcity of labels, distance from the classes, entropy
-_OVERREACH_WEIGHT = 3.0
+_SIGNAL_WEIGHTS = (1.0, 0.5, 0.25)  # scarcity of labels, distance from the classes, entropy
+_EXTRAPOLATION_WEIGHT = 3.0
 
 
 def _glorot(inputs: int, outputs: int) -> torch.nn.Linear:
@@ -48,32 +48,32 @@ class Expert(torch.nn.Module, ABC):
         """Log-evidence: with a key under all of training's noise, and without one under none."""
         if key is None:
             return self.decode(context, self.last(self.encode(context, None).relu()), None)
-        return self.decode(context, self.verdicts(self.encode(context, key.child(0)), key), key.child(2))
+        return self.decode(context, self.logits(self.encode(context, key.child(0)), key), key.child(2))
 
-    def verdicts(self, hidden: Tensor, key: Key) -> Tensor:
+    def logits(self, hidden: Tensor, key: Key) -> Tensor:
         return linear(dropout(hidden, self.dropout, key.child(1), RELU), self.last.weight) + self.last.bias
 
     @abstractmethod
     def encode(self, context: Context, key: Key | None) -> Tensor: ...
 
     @abstractmethod
-    def decode(self, context: Context, verdicts: Tensor, key: Key | None) -> Tensor: ...
+    def decode(self, context: Context, logits: Tensor, key: Key | None) -> Tensor: ...
 
 
-class Spreader(Expert):
-    """An MLP and then PageRank, as in "Predict then Propagate". Without trust it is the MLP alone."""
+class APPNPExpert(Expert):
+    """An MLP and then PageRank, as in "Predict then Propagate". Without homophily it is the MLP alone."""
 
     def encode(self, context: Context, key: Key | None) -> Tensor:
         return context.project(self.first.weight, key).add_(self.first.bias)
 
-    def decode(self, context: Context, verdicts: Tensor, key: Key | None) -> Tensor:
-        if key is not None:  # silences whole nodes, so that each must be told by its neighbours too
-            heard = dropout(verdicts.new_ones(len(verdicts), 1), _NODE_DROP * context.trust, key)
-            verdicts = verdicts * densified(heard, verdicts.dtype)
-        return context.spread(verdicts)
+    def decode(self, context: Context, logits: Tensor, key: Key | None) -> Tensor:
+        if key is not None:  # drops whole nodes, so that each must be predicted from its neighbours too
+            kept = dropout(logits.new_ones(len(logits), 1), _NODE_DROP * context.homophily, key)
+            logits = logits * densified(kept, logits.dtype)
+        return context.propagate(logits)
 
 
-class Reader(Expert):
+class GCNExpert(Expert):
     """A two-layer GCN that also sees degrees, and whose last layer weighs a node and its neighbours apart."""
 
     def __init__(self, recipe: Recipe, num_features: int, num_classes: int):
@@ -84,16 +84,19 @@ class Reader(Expert):
         around = context.convolve(context.project(self.first.weight, key))
         return around.add_(self.first.bias).add_(self.structure(context.degrees))
 
-    def decode(self, context: Context, verdicts: Tensor, key: Key | None) -> Tensor:
-        own, sent = verdicts.chunk(2, -1)
+    def decode(self, context: Context, logits: Tensor, key: Key | None) -> Tensor:
+        own, sent = logits.chunk(2, -1)
         return own + context.convolve(sent)
 
 
-class Blend(Network):
-    """Nothing that it keeps is per node, so it predicts on any graph with the same features."""
+class Experts(torch.nn.Module):
+    """Nothing that it keeps is per node, so it predicts on any graph with the same features.
 
-    trust: Tensor  # in neighbours, from 0 to 1
-    share: Tensor  # the spreader's, of the log-evidence
+    Saved models fix the names of its parts: `spreader` is the APPNP expert and `reader` the GCN expert.
+    """
+
+    trust: Tensor  # the homophily, scaled from 0 to 1
+    share: Tensor  # the APPNP expert's, of the log-evidence
     offset: Tensor  # added to each class's log-evidence
     mean: Tensor  # of the features
 
@@ -101,10 +104,10 @@ class Blend(Network):
         super().__init__()
         self.widest = max(recipe.hidden, 2 * num_classes)
         self.gain = 1 / math.sqrt(num_features) if recipe.features == "standard" else 1.0
-        self.spreader = Spreader(recipe, num_features, num_classes)
-        self.reader = Reader(recipe, num_features, num_classes)
-        self.novelty = Novelty(num_features, num_classes)
-        self.degrees, self.signs = Standardiser(2), Standardiser(len(_SIGN_WEIGHTS))
+        self.spreader = APPNPExpert(recipe, num_features, num_classes)
+        self.reader = GCNExpert(recipe, num_features, num_classes)
+        self.novelty = OODScorer(num_features, num_classes)
+        self.degrees, self.signs = Standardiser(2), Standardiser(len(_SIGNAL_WEIGHTS))
         for name, shape in (
             ("trust", ()),
             ("share", ()),
@@ -132,35 +135,29 @@ class Blend(Network):
 
         def log_evidence(chunk: Key) -> Tensor:
             terms = (
-                weight * expert.decode(context, expert.verdicts(hidden, chunk.child(index)), None)
+                weight * expert.decode(context, expert.logits(hidden, chunk.child(index)), None)
                 for index, expert, weight, hidden in experts
             )
             return sum(terms, start=self.offset)
 
         return sample_in_chunks(log_evidence, key, samples, graph.num_nodes * self.widest)
 
-    def encodings(self) -> int:
-        """The spreader's, and the reader's with what it is made from."""
-        share = float(self.share)
-        return (share > 0) + 2 * (share < 1)
-
-    def raw_signs(self, context: Context, measures: Uncertainty) -> Tensor:
+    def ood_signals(self, context: Context, measures: Uncertainty) -> Tensor:
         """[N, 3], each higher for an unseen class."""
         return torch.cat([self.novelty(context), measures.entropy.unsqueeze(1)], dim=1)
 
-    def suspect(
+    def scores(
         self, x: Features, graph: Graph, measures: Uncertainty, confidence: Tensor
     ) -> tuple[Tensor, Tensor]:
         context = self.context(x, graph)
         around = masked_product(graph.adjacency.normalized("row"), confidence.unsqueeze(1), None)[:, 0]
-        signs = self.signs(self.raw_signs(context, measures))
-        novelty = signs @ signs.new_tensor(_SIGN_WEIGHTS) + _OVERREACH_WEIGHT * self.novelty.overreach(
-            context
-        )
-        return 1 - confidence.lerp(around, context.trust / 2), novelty
+        signals = self.signs(self.ood_signals(context, measures))
+        beyond = _EXTRAPOLATION_WEIGHT * self.novelty.extrapolation(context)
+        error_score = 1 - confidence.lerp(around, context.homophily / 2)
+        return error_score, signals @ signals.new_tensor(_SIGNAL_WEIGHTS) + beyond
 
     def embed(self, x: Features, graph: Graph) -> Tensor:
         context = self.context(x, graph)
         if self.share < 0.5:
             return self.reader.encode(context, None).relu()
-        return context.spread(self.spreader.encode(context, None).relu())
+        return context.propagate(self.spreader.encode(context, None).relu())

@@ -1,13 +1,16 @@
-"""An untrained model for a dataset, and the nodes that may choose among its epochs."""
+"""An untrained model for a dataset, and the task of fitting it."""
 
-from torch import Tensor
+from typing import Any
 
 from ..core.initialising import Initialising
 from ..core.keys import Key
 from ..data import Dataset
-from ..models.model import Model
+from ..methods import method_of
+from ..methods.base import TRAINING
 from ..preprocessing.scaling import choose_scaling
 from ..recipe import Recipe
+from ..training.task import Task
+from .model import Model
 
 _MOST_CLASSES = 10_000
 
@@ -24,10 +27,9 @@ def new_model(data: Dataset, recipe: Recipe, key: Key) -> Model:
             f"a model may have at most {_MOST_CLASSES:,} classes, but the labels need {classes:,}"
         )
     if recipe.features == "auto":
-        bag_of_words = {"blend": "tf-idf", "gdc": "raw"}.get(recipe.backbone, "row")
-        recipe = recipe.updated({"features": choose_scaling(data.x, bag_of_words)})
+        recipe = recipe.updated({"features": choose_scaling(data.x, method_of(recipe).bag_of_words)})
 
-    with Initialising(key.torch_seed()):
+    with Initialising(key.child(TRAINING).torch_seed()):
         model = Model(recipe, data.x.shape[1], classes)
     model.to(data.graph.device)
     model.scaler.fit(data.x)
@@ -40,7 +42,6 @@ def new_model(data: Dataset, recipe: Recipe, key: Key) -> Model:
     return model
 
 
-def validation_set(data: Dataset, model: Model) -> tuple[Tensor, Tensor]:
-    """The validation nodes of classes that the model has, and their labels."""
-    nodes = (data.val_mask & (data.y < model.num_classes)).nonzero()[:, 0]
-    return nodes, data.y[nodes]
+def new_task(model: Model, data: Dataset, key: Key, **options: Any) -> Task:
+    inputs = model.inputs(data) if model.recipe.batch_size is None else None
+    return Task(data, model.num_classes, model.scaler, key, inputs, **options)

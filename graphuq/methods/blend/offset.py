@@ -1,17 +1,16 @@
 """Correcting a fitted network for the classes' true proportions."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
-
-from ..models.objective import log_probabilities
-from ..recipe import Recipe
 
 _OFFSET_PRECISION = 2.0
 # The line search may try a step of any length, and cannot come back from a loss that has overflowed.
 _LOG_SHARPNESS_LIMIT = 10.0
 
 
-def fit_offset(log_evidence: Tensor, labels: Tensor, recipe: Recipe) -> Tensor:
+def fit_offset(log_evidence: Tensor, labels: Tensor, predictive: Callable[[Tensor], Tensor]) -> Tensor:
     """A shift per class, for training nodes that were not drawn in the classes' true proportions."""
     log_evidence = log_evidence.double()  # in float32, rounding would decide where the search stops
     offset = log_evidence.new_zeros(log_evidence.shape[1], requires_grad=True)
@@ -21,7 +20,7 @@ def fit_offset(log_evidence: Tensor, labels: Tensor, recipe: Recipe) -> Tensor:
     def posterior() -> Tensor:
         optimiser.zero_grad()
         sharpness = log_sharpness.clamp(-_LOG_SHARPNESS_LIMIT, _LOG_SHARPNESS_LIMIT).exp()
-        logits = log_probabilities(log_evidence + offset, recipe) * sharpness
+        logits = predictive(log_evidence + offset) * sharpness
         loss = torch.nn.functional.cross_entropy(logits, labels, reduction="sum")
         loss = loss + (_OFFSET_PRECISION * offset.square().sum() + log_sharpness.square()) / 2
         loss.backward()

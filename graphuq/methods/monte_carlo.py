@@ -1,8 +1,7 @@
-"""What a `Model` needs of its network, and the Monte Carlo loop that all networks share."""
+"""The Monte Carlo loop that all methods share."""
 
 import contextlib
 import contextvars
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 
 import torch
@@ -11,9 +10,7 @@ from torch import Tensor
 from ..core.keys import Key
 from ..core.parallel import parallel_map
 from ..core.ranks import ALONE, Ranks
-from ..graph import Graph
 from ..ops import Uncertainty, UncertaintyAccumulator
-from ..ops.features import Features
 from ..ops.samples import for_each_sample
 
 # A chunk of samples shares its pass over the edges. Its widest activation should stay in the CPU's
@@ -25,35 +22,9 @@ _LEAST_CHUNKS_PER_THREAD = 2  # with fewer, the threads share each kernel instea
 _SHARERS = contextvars.ContextVar("sharers", default=ALONE)
 
 
-class Network(torch.nn.Module, ABC):
-    """Its methods take scaled features and run without gradients."""
-
-    @abstractmethod
-    def measure(self, x: Features, graph: Graph, key: Key, samples: int) -> Uncertainty:
-        """Class probabilities and uncertainty."""
-
-    @abstractmethod
-    def suspect(
-        self, x: Features, graph: Graph, measures: Uncertainty, confidence: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """Each node's error score and out-of-distribution score."""
-
-    @abstractmethod
-    def embed(self, x: Features, graph: Graph) -> Tensor:
-        """A vector per node, to draw maps of."""
-
-    def encodings(self) -> int:
-        """The most [nodes, hidden] tensors that `measure` holds before it draws a sample."""
-        return 0
-
-    def drop_rates(self) -> Tensor | None:
-        """Each layer's mean probability of dropping an edge, where it is learnt."""
-        return None
-
-
 @contextlib.contextmanager
 def sharing_samples(ranks: Ranks) -> Iterator[None]:
-    """Within this, a network's `measure` draws only this rank's samples, and returns the measures of all."""
+    """Within this, a method's `measure` draws only this rank's samples, and returns the measures of all."""
     token = _SHARERS.set(ranks)
     try:
         yield
@@ -61,21 +32,28 @@ def sharing_samples(ranks: Ranks) -> Iterator[None]:
         _SHARERS.reset(token)
 
 
+def chunk_size(floats_each: int, device: str) -> int:
+    return max(1, min(_CHUNK_BYTES[device] // max(4 * floats_each, 1), _MOST_SAMPLES_PER_CHUNK[device]))
+
+
 def sample_in_chunks(
-    scores: Callable[[Key], Tensor], key: Key, samples: int, floats_each: int | None, softmax: bool = False
+    scores: Callable[[Key], Tensor],
+    key: Key,
+    samples: int,
+    floats_each: int | None,
+    new_sums: Callable[[], UncertaintyAccumulator] = UncertaintyAccumulator,
 ) -> Uncertainty:
     """Reduces `scores(key)` over the samples, in memory that does not grow with their number.
 
     `floats_each` is the size of a sample's widest activation, or None if `scores` has no sample axis.
     """
-    device, size = key.seed.device.type, 1
-    if floats_each is not None:
-        size = max(1, min(_CHUNK_BYTES[device] // max(4 * floats_each, 1), _MOST_SAMPLES_PER_CHUNK[device]))
+    device = key.seed.device.type
+    size = 1 if floats_each is None else chunk_size(floats_each, device)
     if device == "cpu":
         # glibc hands freed memory back unless it has seen a larger block freed (mallopt(3)), and
         # faulting every chunk's activations in again takes as long as computing them.
         torch.empty(4 * _CHUNK_BYTES["cpu"], dtype=torch.uint8)
-    accumulator, ranks = UncertaintyAccumulator(softmax=softmax), _SHARERS.get()
+    accumulator, ranks = new_sums(), _SHARERS.get()
     begin, end = (samples * rank // ranks.size for rank in (ranks.rank, ranks.rank + 1))
     firsts = range(begin, end, size)
 
@@ -89,7 +67,7 @@ def sample_in_chunks(
         add(firsts[0], accumulator)  # builds the graph's cached forms, once and not in every thread
         parallel_map(
             len(firsts) - 1,
-            lambda index: add(firsts[index + 1], UncertaintyAccumulator(softmax=softmax)),
+            lambda index: add(firsts[index + 1], new_sums()),
             accumulator._absorb,
         )
     else:

@@ -19,7 +19,7 @@ def is_as_built(network: torch.nn.Module) -> bool:
     )
 
 
-def twin(module: Any, sample: bool) -> Any:
+def replica(module: Any, sample: bool) -> Any:
     """The same weights without gradients, under modes of its own. For a network that is as built."""
     return shallow_copy(module, _laid_out, training=sample, sampling=sample)
 

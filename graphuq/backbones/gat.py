@@ -1,0 +1,54 @@
+"""The GAT of "Graph Attention Networks"."""
+
+from typing import Any, ClassVar
+
+import torch
+
+from graphuq_kernels.spec import ELU
+
+from ..nn import GATConv
+from ..recipe import Recipe, names
+from .base import Traits
+from .costs import Costs, Shape
+from .stack import Stack
+
+
+class GAT(Stack):
+    """The heads share the hidden width, and the last layer has one."""
+
+    settings = Stack.settings | names("heads attention_dropout sampling_attention_dropout")
+    activation = ELU
+    ignores_weights = "a GAT weighs edges by attention alone"
+    conv: ClassVar[Any] = GATConv
+
+    def layer(self, depth: int, inputs: int, outputs: int, bias: bool) -> torch.nn.Module:
+        recipe = self.recipe
+        heads = 1 if depth == recipe.layers - 1 else recipe.heads
+        drops = {"dropout": recipe.attention_dropout, "sampling_dropout": recipe.sampling_attention_dropout}
+        return self.conv(inputs, outputs // heads, heads, bias=bias, **drops)
+
+    @classmethod
+    def check(cls, recipe: Recipe) -> None:
+        super().check(recipe)
+        if recipe.hidden % recipe.heads:
+            raise ValueError(f"hidden ({recipe.hidden}) must be a multiple of heads ({recipe.heads})")
+
+    @classmethod
+    def traits_for(cls, recipe: Recipe) -> Traits:
+        return super().traits_for(recipe)._replace(block_loops="drawn")
+
+    @classmethod
+    def is_random(cls, recipe: Recipe) -> bool:
+        return super().is_random(recipe) or recipe.sampling_attention_dropout > 0
+
+    @classmethod
+    def costs(cls, recipe: Recipe, shape: Shape) -> Costs:
+        costs = super().costs(recipe, shape)
+        hidden, heads = (recipe.hidden, recipe.heads) if recipe.layers > 1 else (0, 0)
+        return costs._replace(
+            sample=max((2 if recipe.layers <= 2 else 3) * hidden + 6 * heads, 2 * shape.classes),
+            kept=(recipe.layers - 1) * (3 * hidden + 4 * heads),
+            passing=max(hidden + 9 * heads + shape.classes, 5 * shape.classes),
+            derived=2 * heads * hidden,  # the attention vectors, as a block matrix
+            weightings=0,
+        )

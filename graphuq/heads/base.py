@@ -1,0 +1,68 @@
+"""What a head is."""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar, NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..core.ramps import Epoch
+from ..data import Dataset
+from ..ops import Uncertainty, UncertaintyAccumulator
+from ..recipe import Recipe
+
+
+class Targets(NamedTuple):
+    """What a loss is held against. It has the training labels and no others."""
+
+    nodes: Tensor
+    labels: Tensor  # of those nodes
+    all_labels: Tensor  # of every node, with −1 for the others
+    prior: Tensor | None = None  # [N, K]
+
+
+class Picks(NamedTuple):
+    """Some of the nodes that a term of the loss is a mean over."""
+
+    nodes: Tensor
+    weight: float  # of each, such that their sum estimates that mean
+
+
+class Head(ABC):
+    """`out` is a backbone's [N, K], and `teacher` holds log-probabilities of the same shape."""
+
+    settings: ClassVar[frozenset[str]] = frozenset()  # the fields of the recipe that it reads
+
+    def __init__(self, recipe: Recipe):
+        self.recipe = recipe
+
+    def targets(self, data: Dataset, classes: int) -> Targets:
+        nodes = data.train_mask.nonzero()[:, 0]
+        return Targets(nodes, data.y[nodes], torch.where(data.train_mask, data.y, -1))
+
+    @abstractmethod
+    def loss(self, out: Tensor, targets: Targets, epoch: Epoch, teacher: Tensor | None = None) -> Tensor: ...
+
+    @abstractmethod
+    def loss_and_gradient(
+        self, out: Tensor, targets: Targets, epoch: Epoch, teacher: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """`loss` and its gradient to `out`, without autograd."""
+
+    @abstractmethod
+    def batch_loss(
+        self, out: Tensor, targets: Targets, picks: list[Picks], epoch: Epoch, teacher: Tensor | None = None
+    ) -> Tensor:
+        """An estimate of `loss`, from the rows of some training nodes and then of some nodes of any kind."""
+
+    @staticmethod
+    @abstractmethod
+    def predictive(out: Tensor) -> Tensor:
+        """Log-probabilities, which validation and a student read."""
+
+    @abstractmethod
+    def accumulator(self) -> UncertaintyAccumulator: ...
+
+    @abstractmethod
+    def scores(self, measures: Uncertainty) -> tuple[Tensor, Tensor]:
+        """The measures that best find errors, and nodes out of distribution."""

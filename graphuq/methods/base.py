@@ -1,0 +1,91 @@
+"""What a method is."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..backbones.costs import Costs, Shape
+from ..core.keys import Key
+from ..graph import Graph
+from ..graph.sampling import Sampler
+from ..ops import Uncertainty
+from ..ops.features import Features
+from ..recipe import Recipe
+from ..training.loop import History
+from ..training.task import Task
+
+# Streams under one seed.
+TRAINING, TEACHING, PREDICTING, CALIBRATING, CONFORMING = range(5)
+
+Inputs = tuple[Features, Graph]  # scaled, and on the network's device
+
+
+class Method(ABC):
+    """It holds a recipe and no weights: those are the network's, which it builds and is handed back."""
+
+    settings: frozenset[str]  # the fields of the recipe that a caller may set
+    tolerated: frozenset[str] = frozenset()  # those that a named recipe may bring besides, with no warning
+    bag_of_words = "row"  # how `features="auto"` scales sparse counts for it
+    ignores_weights = ""  # why, if it does not read the edges' weights
+    samples = True  # a prediction draws Monte Carlo samples
+    is_random = True  # and they may differ
+    stops_early = True  # validation nodes choose the epoch
+
+    def __init__(self, recipe: Recipe):
+        self.recipe = recipe
+
+    @staticmethod
+    @abstractmethod
+    def takes(recipe: Recipe) -> bool: ...
+
+    @abstractmethod
+    def build(self, features: int, classes: int) -> torch.nn.Module:
+        """An untrained network. It reads no data."""
+
+    @abstractmethod
+    def fit(self, network: Any, task: Task) -> History: ...
+
+    @abstractmethod
+    def measure(
+        self, network: Any, inputs: Inputs, key: Key, samples: int, sampler: Any = None
+    ) -> Uncertainty:
+        """Class probabilities and uncertainty. With a `Sampler`, each sample draws edges of its own."""
+
+    @abstractmethod
+    def scores(
+        self, network: Any, inputs: Inputs, measures: Uncertainty, confidence: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Each node's error score and OOD score."""
+
+    @abstractmethod
+    def embed(self, network: Any, inputs: Inputs) -> Tensor:
+        """A vector per node, to draw maps of."""
+
+    @abstractmethod
+    def costs(self, shape: Shape, is_sparse: bool) -> Costs:
+        """`is_sparse` is whether the scaled features are."""
+
+    def per_hop(self, fanout: Any) -> tuple[int, ...]:
+        """A fanout for each hop, from the last. It refuses where sampled neighbours would be wrong."""
+        raise ValueError(
+            f"batch_size and fanout do not apply to a {self.recipe.backbone} backbone: "
+            "name a model such as s-bgcn-t-k"
+        )
+
+    def sampler(self, graph: Graph, hops: tuple[int, ...], device: torch.device) -> Sampler:
+        """For what `per_hop` gave."""
+        raise NotImplementedError
+
+    def encodings(self, network: Any) -> int:
+        """The most [nodes, hidden] tensors that `measure` holds before it draws a sample."""
+        return 0
+
+    def drop_rates(self, network: Any) -> Tensor | None:
+        """Each layer's mean probability of dropping an edge, where it is learnt."""
+        return None
+
+    def findings(self, network: Any) -> list[str]:
+        """What fitting found that a user should hear of, in sentences."""
+        return []
