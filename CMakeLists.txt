@@ -25,9 +25,9 @@ function(add_kernels instruction_set)
   endif()
   set(name graphuq_${instruction_set})
   add_library(${name} MODULE
-    csrc/aggregate.cpp csrc/attend.cpp csrc/checksum.cpp csrc/cpu_features.cpp csrc/dirichlet_loss.cpp
-    csrc/dropout.cpp csrc/dropout_linear.cpp csrc/edge_list.cpp csrc/kumaraswamy.cpp csrc/threads.cpp
-    csrc/uncertainty.cpp csrc/weight_gradient.cpp)
+    csrc/aggregate.cpp csrc/aggregate_max.cpp csrc/aggregate_mean.cpp csrc/attend.cpp csrc/attend_dynamic.cpp
+    csrc/checksum.cpp csrc/cpu_features.cpp csrc/dirichlet_loss.cpp csrc/dropout.cpp csrc/dropout_linear.cpp
+    csrc/edge_list.cpp csrc/kumaraswamy.cpp csrc/threads.cpp csrc/uncertainty.cpp csrc/weight_gradient.cpp)
   target_compile_features(${name} PRIVATE cxx_std_17)
   # -ffp-contract=off: see multiply_add in csrc/simd.h.
   # -Wno-psabi: vectors of doubles span two registers, and never cross the library's boundary.

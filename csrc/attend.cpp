@@ -8,12 +8,9 @@
 // each edge's over the heads' columns.
 #include <functional>
 #include <limits>
-#include <optional>
 #include <vector>
 
-#include "draws.h"
-#include "heads.h"
-#include "pieces.h"
+#include "softmax.h"
 
 namespace graphuq {
 namespace {
@@ -36,13 +33,10 @@ class Attention {
         peak_(static_cast<T*>(arguments.peak)),
         total_(static_cast<T*>(arguments.total)),
         mask_(mask),
-        salts_(round_up(heads_, kLanes)),
         head_of_(kLanes * depth_),
         packed_(threads_, kStatistics * kPackedSize),
         slope_sums_(threads_, kLanes * depth_) {
     for (size_t column = 0; column < head_of_.size(); ++column) head_of_[column] = column / depth_;
-    for (int64_t head = 0; mask && head < heads_; ++head)
-      salts_[head] = Draws(*mask).salt(head / mask->blocks, head % mask->blocks);
     for (int64_t head = 0; head < heads_; head += kLanes)
       groups_.emplace_back(head, lanes_for(heads_ - head), depth_);
   }
@@ -50,9 +44,9 @@ class Attention {
   void forward(const GraphuqCsr& csr) const {
     const Pieces pieces(csr, threads_);
     const RowSums<T> out(pieces, out_, width_), peak(pieces, peak_, heads_), total(pieces, total_, heads_);
-    const Gates gates(mask_, salts_.data(), false);
+    const HeadGates<T> gates(mask_, heads_, false);
 
-    for_each_group(pieces, [&, gates](const Piece& piece, const HeadGroup& group, int thread) {
+    for_each_group(pieces, [&](const Piece& piece, const HeadGroup& group, int thread) {
       const int32_t* sources = csr.columns + piece.begin;
       const int count = int(piece.end - piece.begin);
       T* coefficients = packed_[thread];
@@ -62,7 +56,7 @@ class Attention {
       const V lowest = splat(count ? std::numeric_limits<T>::lowest() : T(0));
       V highest = lowest, sum{};
       group.for_each_vector(count, [&](int, int at, Ints exists) {
-        const V score = leaky(load(coefficients + at) + own);
+        const V score = leaky(load(coefficients + at) + own, slope_);
         store(coefficients + at, score);
         highest = max(highest, select(exists, score, lowest));
       });
@@ -83,10 +77,7 @@ class Attention {
                   store(out.of(piece) + group.first_column + column, sums[0] * permute(share, head), lanes);
                 });
     });
-    pieces.for_each_hub([&](int64_t row, int64_t first_cut, int64_t end_cut) {
-      for (int64_t head = 0; head < heads_; ++head)
-        merge_softmax(out, peak, total, row, first_cut, end_cut, head);
-    });
+    pieces.for_each_hub([&](const Hub& hub) { merge_softmax(out, peak, total, hub, heads_, depth_); });
   }
 
   // With a = softmax, ℓ′ the leaky ReLU's slope and δ[t] = ⟨grad[t], out[t]⟩, an edge's raw score has the
@@ -103,7 +94,7 @@ class Attention {
           statistics[kScore * heads_] = target_score_[at];
           statistics[kPeak * heads_] = peak_[at];
           statistics[kShare * heads_] = 1 / total_[at];
-          statistics[kExpected * heads_] = dot(grad + at * depth_, out_ + at * depth_);
+          statistics[kExpected * heads_] = dot(grad + at * depth_, out_ + at * depth_, depth_);
         }
       }
     });
@@ -114,42 +105,6 @@ class Attention {
  private:
   // What the backward pass needs of a target, [H] each. Side by side, an edge misses the cache once for all.
   enum Statistic { kScore, kPeak, kShare, kExpected, kStatistics };
-  static constexpr int kPackedSize =
-      (kPieceEdges + 5) * kLanes;  // not a multiple of a page, which would alias
-
-  // The dropout factors of a piece's edges, packed.
-  class Gates {
-   public:
-    Gates(const GraphuqMask* mask, const uint32_t* salts, bool transposed) : salts_(salts) {
-      if (!mask) return;
-      GraphuqMask oriented = *mask;
-      oriented.transposed ^= transposed;
-      drawing_.emplace(Draws(oriented), HardGate<T>(oriented));
-    }
-
-    template <class Body>
-    GRAPHUQ_INLINE void for_each(int64_t row, const int32_t* columns, int count, const HeadGroup& group,
-                                 Body&& body) const {
-      if (!drawing_) {
-        group.for_each_vector(count, [&](auto... place) { body(place..., splat(T(1))); });
-        return;
-      }
-      const Draws& draws = drawing_->first;
-      const HardGate<T> gate = drawing_->second;
-      const Words salts =
-          draws.row_code(uint32_t(row)) + permute(load(salts_ + group.first_head), group.head_of_lane());
-      const Ints edges = group.edge_of_lane();
-      Words codes{};
-      group.for_each_vector(count, [&](int edge, int at, Ints exists) __attribute__((always_inline)) {
-        if (edge % kLanes == 0) codes = draws.column_code(load(columns + edge, lanes_for(count - edge)));
-        body(edge, at, exists, gate.value(draws.level(permute(codes, edges + edge % kLanes) + salts)));
-      });
-    }
-
-   private:
-    const uint32_t* salts_;
-    std::optional<std::pair<Draws, HardGate<T>>> drawing_;
-  };
 
   template <class Body>
   void for_each_group(const Pieces& pieces, Body&& body) const {
@@ -167,17 +122,6 @@ class Attention {
       const T* row = rows + columns[edge] * width_ + group.first_column;
       for (int64_t column = 0; column < width; column += kLine) __builtin_prefetch(row + column, 0, 2);
     }
-  }
-
-  GRAPHUQ_INLINE V leaky(V raw) const { return raw > 0 ? raw : raw * slope_; }
-
-  GRAPHUQ_INLINE T dot(const T* a, const T* b) const {
-    V sum{};
-    for (int64_t first = 0; first < depth_; first += kLanes) {
-      const int lanes = lanes_for(depth_ - first);
-      sum += load(a + first, lanes) * load(b + first, lanes);
-    }
-    return sum_lanes(sum);
   }
 
   // Calls emit(column, sums[Sums], head, lanes) with Σ coefficient(i, edge) · rows[columns[edge]]
@@ -215,33 +159,6 @@ class Attention {
                         });
   }
 
-  // Each piece holds a softmax of its own. Weighs them by their mass under the row's peak, in float64.
-  void merge_softmax(const RowSums<T>& out, const RowSums<T>& peak, const RowSums<T>& total, int64_t row,
-                     int64_t first_cut, int64_t end_cut, int64_t head) const {
-    const Piece first{row, 0, 0, 0};
-    const auto for_each_piece = [&](auto&& body) {
-      body(first);
-      for (int64_t cut = first_cut; cut < end_cut; ++cut) body(Piece{row, 0, 0, cut});
-    };
-    double highest = -std::numeric_limits<double>::infinity(), sum = 0;
-    for_each_piece([&](const Piece& piece) { highest = std::max<double>(highest, peak.of(piece)[head]); });
-    const auto mass = [&](const Piece& piece) {
-      return total.of(piece)[head] * std::exp(peak.of(piece)[head] - highest);
-    };
-    for_each_piece([&](const Piece& piece) { sum += mass(piece); });
-
-    for (int64_t column = head * depth_, end = column + depth_; column < end; column += kLanes) {
-      const int lanes = lanes_for(end - column);
-      Vec<double> mean{};
-      for_each_piece([&](const Piece& piece) {
-        mean += mass(piece) * convert<double>(load(out.of(piece) + column, lanes));
-      });
-      store(out.of(first) + column, convert<T>(mean / sum), lanes);
-    }
-    peak.of(first)[head] = T(highest);
-    total.of(first)[head] = T(sum);
-  }
-
   // Rows are targets and `gathered` is x; or, `Transposed`, rows are sources and `gathered` is grad.
   template <bool Transposed>
   void backward_pass(const GraphuqCsr& csr, const T* gathered, const T* own_rows, const T* targets, T* grad_x,
@@ -249,9 +166,9 @@ class Attention {
     constexpr int kSums = Transposed ? 2 : 1;
     const Pieces pieces(csr, threads_);
     const RowSums<T> to_x(pieces, grad_x, Transposed ? width_ : 0), to_score(pieces, grad_score, heads_);
-    const Gates gates(mask_, salts_.data(), Transposed);
+    const HeadGates<T> gates(mask_, heads_, Transposed);
 
-    for_each_group(pieces, [&, gates](const Piece& piece, const HeadGroup& group, int thread) {
+    for_each_group(pieces, [&](const Piece& piece, const HeadGroup& group, int thread) {
       const int32_t* columns = csr.columns + piece.begin;
       const int count = int(piece.end - piece.begin);
       T *packed = packed_[thread], *slope_sums = slope_sums_[thread];
@@ -273,7 +190,7 @@ class Attention {
         };
         const V raw = (Transposed ? own_source : load(packed + at)) + of_target(kScore);
         const V softmax =
-            select(exists, exp_nonpositive(leaky(raw) - of_target(kPeak)) * of_target(kShare), V{});
+            select(exists, exp_nonpositive(leaky(raw, slope_) - of_target(kPeak)) * of_target(kShare), V{});
         const V sloped = raw > 0 ? softmax : softmax * slope_;
         baseline += select(exists, sloped * of_target(kExpected), V{});
         store(packed + at, sloped * gate);  // the coefficients take the place of what they came from
@@ -289,12 +206,12 @@ class Attention {
       const T* own = own_rows + piece.row * width_ + group.first_column;
       for (int head = 0; head < group.heads; ++head) {
         to_score.of(piece)[group.first_head + head] =
-            dot(slope_sums + head * depth_, own + head * depth_) - baseline[head];
+            dot(slope_sums + head * depth_, own + head * depth_, depth_) - baseline[head];
       }
     });
-    pieces.for_each_hub([&](auto... hub) {
-      to_x.merge(hub...);
-      to_score.merge(hub...);
+    pieces.for_each_hub([&](const Hub& hub) {
+      to_x.merge(hub);
+      to_score.merge(hub);
     });
   }
 
@@ -304,7 +221,6 @@ class Attention {
   const T *x_, *source_score_, *target_score_;
   T *out_, *peak_, *total_;
   const GraphuqMask* mask_;
-  std::vector<uint32_t> salts_;  // of each head
   std::vector<int32_t> head_of_;
   std::vector<HeadGroup> groups_;
   Scratch<T> packed_;

@@ -19,6 +19,8 @@ struct EdgeList {
   const int32_t* ends;  // of each segment
   int segments;
   bool prefetch;  // if so, kPrefetchEdges more columns can be read past the last segment
+
+  int length(int segment) const { return ends[segment] - (segment ? ends[segment - 1] : 0); }
 };
 
 // One tile of `Vectors` vectors, of which a `Ragged` last one holds `last_lanes` columns.

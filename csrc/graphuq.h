@@ -45,6 +45,14 @@ struct GraphuqAttention {
   void *out, *peak, *total;
 };
 
+// The same for GATv2's.
+struct GraphuqDynamicAttention {
+  int64_t sources, heads, depth;
+  double slope;
+  const void *source, *target, *att;
+  void *out, *peak, *total;
+};
+
 struct GraphuqLoss {
   int64_t nodes, classes;
   const void* log_evidence;
@@ -83,10 +91,25 @@ GRAPHUQ_API int graphuq_relaxed_backward(GraphuqCall, const GraphuqCsr*, const G
 GRAPHUQ_API int graphuq_weight_gradient(GraphuqCall, const GraphuqCsr*, const GraphuqArray* grad,
                                         const GraphuqArray* x, const GraphuqMask*, void* grad_weights);
 
+GRAPHUQ_API int graphuq_aggregate_mean(GraphuqCall, const GraphuqCsr*, const GraphuqArray* x,
+                                       const GraphuqMask*, void* out, void* counts);
+// `ties` may be null.
+GRAPHUQ_API int graphuq_aggregate_max(GraphuqCall, const GraphuqCsr*, const GraphuqArray* x,
+                                      const GraphuqMask*, void* out, void* ties);
+GRAPHUQ_API int graphuq_max_backward(GraphuqCall, const GraphuqCsr*, const GraphuqArray* x,
+                                     const GraphuqArray* out, const GraphuqArray* share, const GraphuqMask*,
+                                     void* grad_x);
+
 GRAPHUQ_API int graphuq_attend(GraphuqCall, const GraphuqCsr*, const GraphuqAttention*, const GraphuqMask*);
 GRAPHUQ_API int graphuq_attend_backward(GraphuqCall, const GraphuqCsr*, const GraphuqCsr* transpose,
                                         const GraphuqAttention*, const GraphuqMask*, const void* grad,
                                         void* grad_x, void* grad_source_score, void* grad_target_score);
+GRAPHUQ_API int graphuq_attend_dynamic(GraphuqCall, const GraphuqCsr*, const GraphuqDynamicAttention*,
+                                       const GraphuqMask* mask, const GraphuqMask* edge_mask);
+GRAPHUQ_API int graphuq_attend_dynamic_backward(GraphuqCall, const GraphuqCsr*, const GraphuqCsr* transpose,
+                                                const GraphuqDynamicAttention*, const GraphuqMask* mask,
+                                                const GraphuqMask* edge_mask, const void* grad,
+                                                void* grad_source, void* grad_target, void* grad_att);
 
 GRAPHUQ_API int graphuq_accumulate_uncertainty(GraphuqCall, const GraphuqArray* scores, int32_t softmax,
                                                double* sums);

@@ -29,6 +29,12 @@ class HeadGroup {
     return permute(load(values + first_head, heads), head_of_lane());
   }
 
+  // One edge's packed values, in the place of every edge of a vector.
+  template <class T>
+  GRAPHUQ_INLINE Vec<T> of_edge(const T* packed, int edge) const {
+    return permute(load(packed + (edge << shift_)), head_of_lane());
+  }
+
   // Combines a vector's edges, head by head, and leaves the result with each of them.
   template <class V, class Combine>
   GRAPHUQ_INLINE V reduce(V lanes, Combine combine) const {
@@ -64,6 +70,21 @@ class HeadGroup {
       each([heads = heads](T* to, const T* from) { store(to, load(from, heads)); });
     }
     for (int kind = 0; kind < Kinds; ++kind) store(packed + kind * kind_stride + (count << shift_), Vec<T>{});
+  }
+
+  // From a whole vector per edge, with terms of head h in the lanes h, h + span, ..., to their sums, packed in
+  // place. Each round adds neighbouring terms, and so fits two vectors into one.
+  template <class T>
+  GRAPHUQ_INLINE void pack_sums(T* terms, int count) const {
+    const Ints even = (edge_of_lane() << (shift_ + 1)) + head_of_lane(), odd = even + span();
+    for (int size = span(); size < kLanes; size *= 2) {
+      store(terms + count * kLanes, Vec<T>{});
+      count = (count + 1) / 2;
+      for (int at = 0; at < count * kLanes; at += kLanes) {
+        const Vec<T> low = load(terms + 2 * at), high = load(terms + 2 * at + kLanes);
+        store(terms + at, permute(low, high, even) + permute(low, high, odd));
+      }
+    }
   }
 
  private:

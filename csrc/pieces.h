@@ -16,6 +16,19 @@ struct Piece {
   int64_t cut;  // 0 for a whole row or a hub's head, since no tail starts at edge 0
 };
 
+// The pieces of a row that was cut, as far as is needed to find their results.
+struct Hub {
+  int64_t row, first_cut, end_cut;
+
+  Piece head() const { return {row, 0, 0, 0}; }
+
+  template <class Body>
+  GRAPHUQ_INLINE void for_each_piece(Body&& body) const {
+    body(head());
+    for (int64_t cut = first_cut; cut < end_cut; ++cut) body(Piece{row, 0, 0, cut});
+  }
+};
+
 // Consecutive pieces with at most kPieceEdges edges in all, so that short rows can share vectors.
 struct Batch {
   static constexpr int kMostPieces = 128;
@@ -67,16 +80,16 @@ class Pieces {
     });
   }
 
-  // Calls merge(row, first_cut, end_cut) for every hub.
+  // Calls merge(hub) for every hub.
   template <class Merge>
   void for_each_hub(Merge&& merge) const {
-    for_each_run(rows_, 1 + double(slots()) / (rows_ + 1) * 64, threads_,
-                 [&](int64_t begin, int64_t end, int) {
-                   for (int64_t row = begin; row < end; ++row) {
-                     if (offsets_[row + 1] - offsets_[row] <= kPieceEdges) continue;
-                     merge(row, offsets_[row] / kPieceEdges + 1, ceil_div(offsets_[row + 1], kPieceEdges));
-                   }
-                 });
+    const double cycles_per_row = 1 + double(slots()) / (rows_ + 1) * 64;
+    for_each_run(rows_, cycles_per_row, threads_, [&](int64_t begin, int64_t end, int) {
+      for (int64_t row = begin; row < end; ++row) {
+        if (offsets_[row + 1] - offsets_[row] <= kPieceEdges) continue;
+        merge(Hub{row, offsets_[row] / kPieceEdges + 1, ceil_div(offsets_[row + 1], kPieceEdges)});
+      }
+    });
   }
 
  private:
@@ -143,12 +156,12 @@ class RowSums {
   T* of(const Piece& piece) const { return piece.cut ? tails_[piece.cut] : rows_ + piece.row * width_; }
 
   // Adds a hub's tails to its head, in float64.
-  void merge(int64_t row, int64_t first_cut, int64_t end_cut) const {
+  void merge(const Hub& hub) const {
     for (int64_t column = 0; column < width_; column += kLanes) {
       const int lanes = lanes_for(width_ - column);
-      T* head = rows_ + row * width_ + column;
+      T* head = of(hub.head()) + column;
       Vec<double> sum = convert<double>(load(head, lanes));
-      for (int64_t cut = first_cut; cut < end_cut; ++cut)
+      for (int64_t cut = hub.first_cut; cut < hub.end_cut; ++cut)
         sum += convert<double>(load(tails_[cut] + column, lanes));
       store(head, convert<T>(sum), lanes);
     }
@@ -159,5 +172,22 @@ class RowSums {
   Scratch<T> tails_;
   int64_t width_;
 };
+
+// Each of a hub's pieces holds a mean of its own in the columns [begin, end). Leaves the mean of those in its
+// head, weighted by mass(piece) in float64, and returns the whole mass.
+template <class T, class Mass>
+double merge_means(const RowSums<T>& means, const Hub& hub, int64_t begin, int64_t end, Mass&& mass) {
+  double total = 0;
+  hub.for_each_piece([&](const Piece& piece) { total += mass(piece); });
+  for (int64_t column = begin; total != 0 && column < end; column += kLanes) {
+    const int lanes = lanes_for(end - column);
+    Vec<double> sum{};
+    hub.for_each_piece([&](const Piece& piece) {
+      sum += double(mass(piece)) * convert<double>(load(means.of(piece) + column, lanes));
+    });
+    store(means.of(hub.head()) + column, convert<T>(sum / total), lanes);
+  }
+  return total;
+}
 
 }  // namespace graphuq

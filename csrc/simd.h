@@ -196,16 +196,21 @@ GRAPHUQ_INLINE V permute(V lanes, Ints index) {
   return picked;
 }
 
+// The same from 2 · kLanes lanes, of which `low` holds the first half.
+template <class V>
+GRAPHUQ_INLINE V permute(V low, V high, Ints index) {
+#if defined(__AVX512F__)
+  if constexpr (std::is_same_v<V, Vec<float>>) return _mm512_permutex2var_ps(low, __m512i(index), high);
+#endif
+  const Ints within = index & (kLanes - 1);
+  return select(index >= kLanes, permute(high, within), permute(low, within));
+}
+
 // Lane j of vector i changes places with lane i of vector j, in log₂ kLanes rounds of interleaving.
 template <class V>
 GRAPHUQ_INLINE void transpose(V (&square)[kLanes]) {
   const auto interleave = [](V a, V b, int from) __attribute__((always_inline)) {
-    const Ints index = (lane_index() >> 1) + from, is_odd = lane_index() & 1;
-#if defined(__AVX512F__)
-    if constexpr (std::is_same_v<V, Vec<float>>)
-      return V(_mm512_permutex2var_ps(a, __m512i(index + is_odd * kLanes), b));
-#endif
-    return select(is_odd != 0, permute(b, index), permute(a, index));
+    return permute(a, b, (lane_index() >> 1) + from + (lane_index() & 1) * kLanes);
   };
 #pragma GCC unroll 4
   for (int round = 1; round < kLanes; round *= 2) {

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from graphuq_kernels.spec import Csr, Mask, compute_dtype
+from graphuq_kernels.spec import Mask, compute_dtype
 
 from ..core.checks import check_finite_number, check_floats, check_probability, check_values
 from ..core.dispatch import differentiable, kernels_for, may_go_back, operator, refuse_second_order
@@ -13,12 +13,10 @@ from ..core.keys import as_key
 from ..graph import Graph, graph_for
 from ..graph.pattern import Pattern
 from .masks import MASK_SCHEMA, flatten, kept_edges, unflatten
+from .walks import PATTERN_SCHEMA, flatten_pattern, unflatten_csr
 
 _INPUTS = "Tensor x, Tensor source_score, Tensor target_score, float slope"
-_GRAPH = (
-    "Tensor offsets, Tensor columns, Tensor? t_offsets, Tensor? t_columns, "
-    "Tensor? visits, bool hubs, bool t_hubs"
-)
+RESULTS_SCHEMA = "Tensor out, Tensor peak, Tensor total, Tensor grad"
 
 
 def attend(
@@ -39,9 +37,22 @@ def attend(
     backward pass reads the result, and raises if that was changed in place.
 
     Args:
+        graph: a `Graph`, or an `edge_index` [2, E].
         x: [N, H, D], in any float dtype.
         source_score: [N, H], finite.
         target_score: [N, H], finite.
+        drop: the probability of dropping each (edge, head), after the softmax.
+        negative_slope: that of the leaky ReLU.
+        seed: the same seed gives the same mask on every device; None draws one from torch's generator.
+
+    Returns:
+        [N, H, D], in x's dtype.
+
+    Example:
+        >>> graph = gq.Graph([[0, 1], [2, 2]])  # 0 → 2 and 1 → 2
+        >>> x, scores = torch.tensor([2.0, 4.0, 9.0]).view(3, 1, 1), torch.zeros(3, 1)
+        >>> gq.ops.attend(graph, x, scores, scores).flatten()
+        tensor([0., 0., 3.])
     """
     check_floats("x", x, "nodes", "heads", "features")
     for name, score in (("source_score", source_score), ("target_score", target_score)):
@@ -66,10 +77,8 @@ def masked_attention(
 ) -> Tensor:
     """`attend` in full. The heads may be those of several samples, each with the mask's number of blocks."""
     scores = [score.to(compute_dtype(x.dtype)) for score in (source_score, target_score)]
-    goes_back = may_go_back(x, *scores)
-    edges = *pattern.grouped(False), *(pattern.grouped(True) if goes_back else (None, None))
-    hints = pattern.visits(), pattern.has_hubs(False), not goes_back or pattern.has_hubs(True)
-    return _attend(x, *scores, slope, *edges, *hints, *flatten(mask))[0]
+    edges = flatten_pattern(pattern, may_go_back(x, *scores))
+    return _attend(x, *scores, slope, *edges, *flatten(mask))[0]
 
 
 def attention_weights(
@@ -78,55 +87,66 @@ def attention_weights(
     """The coefficients that `masked_attention` applies, [E, H], for those who ask to see them."""
     source, target = pattern.source.long(), pattern.target.long()
     raw = source_score.index_select(0, source) + target_score.index_select(0, target)
-    score = torch.nn.functional.leaky_relu(raw, slope).double()  # a hub's total needs the digits
-    per_node = score.new_zeros(target_score.shape)
+    return edge_softmax(pattern, torch.nn.functional.leaky_relu(raw, slope), mask)
+
+
+def edge_softmax(pattern: Pattern, score: Tensor, mask: Mask | None) -> Tensor:
+    """From scores [E, H] to coefficients, after dropout. An edge that scores −∞ is not there."""
+    target, wide = pattern.target.long(), score.double()  # a hub's total needs the digits
+    per_node = wide.new_zeros((pattern.num_targets, score.shape[1]))
     peak = per_node.scatter_reduce(
-        0, target[:, None].expand_as(score), score.detach(), "amax", include_self=False
+        0, target[:, None].expand_as(wide), wide.detach(), "amax", include_self=False
     )
-    weight = (score - peak[target]).exp()
-    weight = weight / per_node.index_add(0, target, weight).index_select(0, target)
+    weight = (wide - peak.clamp(min=torch.finfo(peak.dtype).min)[target]).exp()
+    total = per_node.index_add(0, target, weight)
+    weight = weight / (total + (total == 0)).index_select(0, target)
     if mask is not None:
         keep = 1 - mask.drop
-        weight = weight * kept_edges(pattern, mask) / (keep + (keep == 0))
-    return weight.to(raw.dtype)
+        weight = weight * kept_heads(pattern, mask, score.shape[1]) / (keep + (keep == 0))
+    return weight.to(score.dtype)
 
 
-def _csr(transposed: int, *graph: Any) -> Csr:
-    return Csr(graph[2 * transposed], graph[2 * transposed + 1], None, graph[4], graph[5 + transposed])
+def kept_heads(pattern: Pattern, mask: Mask, heads: int) -> Tensor:
+    """bool [E, heads], where the heads may be those of several samples."""
+    samples = range(mask.first_sample, mask.first_sample + heads // mask.blocks)
+    return torch.cat([kept_edges(pattern, mask._replace(first_sample=sample)) for sample in samples], 1)
 
 
-def _contiguous(*tensors: Tensor) -> list[Tensor]:
+def contiguous(*tensors: Tensor) -> list[Tensor]:
     return [tensor.contiguous() for tensor in tensors]
 
 
-def _empty_like(*tensors: Tensor) -> tuple[Tensor, ...]:
+def empty_like(*tensors: Tensor) -> tuple[Tensor, ...]:
     return tuple(tensor.new_empty(tensor.shape) for tensor in tensors)
 
 
 @operator(
-    f"attend({_INPUTS}, {_GRAPH}, {MASK_SCHEMA}) -> (Tensor, Tensor, Tensor)",
+    f"attend({_INPUTS}, {PATTERN_SCHEMA}, {MASK_SCHEMA}) -> (Tensor, Tensor, Tensor)",
     fake=lambda x, source_score, target_score, *_: (
         x.new_empty((target_score.shape[0], *x.shape[1:])),
-        *_empty_like(target_score, target_score),
+        *empty_like(target_score, target_score),
     ),
 )
 def _attend_operator(
     x: Tensor, source_score: Tensor, target_score: Tensor, slope: float, *arguments: Any
 ) -> tuple[Tensor, Tensor, Tensor]:
-    inputs = _contiguous(x, source_score, target_score)
-    return kernels_for(x).attend(_csr(0, *arguments), *inputs, slope, unflatten(*arguments[7:]))
+    inputs = contiguous(x, source_score, target_score)
+    return kernels_for(x).attend(unflatten_csr(False, *arguments), *inputs, slope, unflatten(*arguments[7:]))
 
 
 @operator(
-    f"attend_backward({_INPUTS}, {_GRAPH}, {MASK_SCHEMA}, Tensor out, Tensor peak, Tensor total, Tensor grad)"
+    f"attend_backward({_INPUTS}, {PATTERN_SCHEMA}, {MASK_SCHEMA}, {RESULTS_SCHEMA})"
     " -> (Tensor, Tensor, Tensor)",
-    fake=lambda x, source_score, target_score, *_: _empty_like(x, source_score, target_score),
+    fake=lambda x, source_score, target_score, *_: empty_like(x, source_score, target_score),
 )
 def _attend_backward(
     x: Tensor, source_score: Tensor, target_score: Tensor, slope: float, *arguments: Any
 ) -> tuple[Tensor, Tensor, Tensor]:
-    edges, mask = (_csr(0, *arguments), _csr(1, *arguments)), unflatten(*arguments[7:-4])
-    inputs, results = _contiguous(x, source_score, target_score), _contiguous(*arguments[-4:])
+    edges, mask = (
+        (unflatten_csr(False, *arguments), unflatten_csr(True, *arguments)),
+        unflatten(*arguments[7:-4]),
+    )
+    inputs, results = contiguous(x, source_score, target_score), contiguous(*arguments[-4:])
     return kernels_for(x).attend_backward(*edges, *inputs, slope, mask, *results)
 
 

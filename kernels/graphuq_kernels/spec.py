@@ -29,8 +29,12 @@ PIECE_EDGES = 1024
 KERNELS = (
     "accumulate_uncertainty",
     "aggregate",
+    "aggregate_max",
+    "aggregate_mean",
     "attend",
     "attend_backward",
+    "attend_dynamic",
+    "attend_dynamic_backward",
     "checksum",
     "dirichlet_loss",
     "draw_sum",
@@ -40,6 +44,7 @@ KERNELS = (
     "edge_mask",
     "group_edges",
     "kumaraswamy",
+    "max_backward",
     "relaxed_backward",
     "weight_gradient",
 )
@@ -100,6 +105,11 @@ class LossWeights(NamedTuple):
 def split(number: Number) -> tuple[Tensor | None, float]:
     """As two arguments: the tensor, or else the value."""
     return (number, 0.0) if isinstance(number, Tensor) else (None, float(number))
+
+
+def count_blocks(mask: Mask | None, width: int) -> int:
+    """Of those that hold a column."""
+    return torch.sym_min(1 if mask is None else mask.blocks, width)
 
 
 def compute_dtype(dtype: torch.dtype) -> torch.dtype:

@@ -52,6 +52,14 @@ def test_aggregation_reads_the_last_rows(backend):
     assert_same(backend.relaxed_backward(csr, x, tail, flat)[0], tail / 2)
 
 
+def test_the_mean_and_the_maximum_read_the_last_rows(backend):
+    tail = integers(LAST, 1, WIDTH)
+    csr, x = edges(torch.arange(LAST), LAST_NODES, LAST), ending_in(tail, backend)
+    assert_same(backend.aggregate_mean(csr, x, None)[0], tail)
+    assert_same(backend.aggregate_max(csr, x, None, True)[0], tail)
+    assert_same(backend.max_backward(csr, tail, x, x, None), tail)
+
+
 def test_attention_reads_the_last_rows(backend):
     tail, scores = integers(LAST, 2, WIDTH // 2), integers(LAST, 2)
     csr, x = edges(torch.arange(LAST), LAST_NODES, LAST), ending_in(tail, backend)
@@ -83,6 +91,22 @@ def test_aggregation_writes_the_last_rows(compiled):
     out = compiled.aggregate(edges(LAST_NODES, columns, NODES), x, mask)
     assert_same(out[-LAST:], gates(columns, LAST_NODES, mask) * x)
     assert not out[:-LAST].any()
+
+
+@large_output
+def test_the_mean_and_the_maximum_write_the_last_rows(compiled):
+    csr, x = edges(LAST_NODES, torch.arange(LAST), NODES), integers(LAST, 1, WIDTH)
+    assert_same(compiled.aggregate_mean(csr, x, None)[0][-LAST:], x)
+    assert_same(compiled.aggregate_max(csr, x, None, False)[0][-LAST:], x)
+    assert_same(compiled.max_backward(csr, ending_in(x, compiled), x, x, None)[-LAST:], x)
+
+
+@large_output
+def test_dynamic_attention_reads_the_last_rows(compiled):
+    """On a CPU it interleaves a copy of its input, which is as large."""
+    tail, att = integers(LAST, 2, WIDTH // 2), torch.zeros(2, WIDTH // 2)
+    csr, source = edges(torch.arange(LAST), LAST_NODES, LAST), ending_in(tail, compiled)
+    assert_same(compiled.attend_dynamic(csr, source, tail, att, 0.2, None, None)[0], tail)
 
 
 @large_output

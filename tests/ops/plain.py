@@ -58,6 +58,18 @@ def attend(graph, x, source_score, target_score, gates, slope=0.2):
     return torch.stack(rows)
 
 
+def attend_dynamic(edges, source, target, att, gates, kept, slope=0.2):
+    """GATv2. `gates` and `kept` are [E, heads]."""
+    rows = []
+    for node, own in enumerate(target.double()):
+        incoming = edges[1] == node
+        sent, there = source.double()[edges[0][incoming]], kept[incoming]
+        scores = (torch.nn.functional.leaky_relu(sent + own, slope) * att).sum(2)
+        weights = torch.where(there, scores, -1e300).softmax(0) * there * gates[incoming]
+        rows.append((weights.unsqueeze(2) * sent).sum(0))
+    return torch.stack(rows)
+
+
 def assert_same_function(actual, expected, inputs, expected_inputs=None, **tolerances):
     """Equal values, and equal gradients along one random direction."""
     torch.testing.assert_close(actual, expected, **tolerances)

@@ -129,6 +129,8 @@ def test_edge_mask_follows_the_edges_in_any_order(device):
         ({"x": torch.ones(NODES, 2, dtype=torch.long)}, TypeError, "floating point"),
         ({"x": torch.ones(NODES, 2).to_sparse()}, TypeError, "must be dense"),
         ({"x": torch.ones(NODES)}, ValueError, r"\[nodes, features\]"),
+        ({"reduce": "min"}, ValueError, "reduce must be one of 'sum', 'mean', 'max', not 'min'"),
+        ({"reduce": "max"}, ValueError, "max aggregation takes no edge weights"),
         ({"drop": 1.5}, ValueError, "probability"),
         ({"drop": torch.nan}, ValueError, "probability"),
         ({"drop": torch.tensor(0.5)}, TypeError, "drop must be a number"),

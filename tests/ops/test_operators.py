@@ -11,6 +11,7 @@ import graphuq as gq
 from graphuq import nn, ops
 from graphuq.core import dispatch
 from graphuq.core.keys import as_key
+from graphuq.ops.dynamic_attention import masked_dynamic_attention
 from graphuq.ops.features import dropout, linear
 from graphuq.ops.masks import draw_sum
 from graphuq_kernels.spec import RELU
@@ -19,7 +20,17 @@ from .generated import communities
 from .plain import messy_edges, randn
 
 # The operators that have a backward pass of their own.
-DIFFERENTIABLE = ("aggregate", "attend", "dirichlet_loss", "dropout", "dropout_linear", "kumaraswamy")
+DIFFERENTIABLE = (
+    "aggregate",
+    "aggregate_max",
+    "aggregate_mean",
+    "attend",
+    "attend_dynamic",
+    "dirichlet_loss",
+    "dropout",
+    "dropout_linear",
+    "kumaraswamy",
+)
 OPERATORS = sorted(
     name.removeprefix("graphuq::")
     for name in torch._C._dispatch_get_all_op_names()
@@ -38,6 +49,10 @@ def use_everything(device):
     dropped = linear(dropout(x, 0.2, as_key(1, device)), conv.lin.weight)
     hidden = conv(ops.aggregate(graph.normalized(), dropped, drop=0.3, blocks=2, seed=2), edges, seed=3)
     z = ops.attend(graph, hidden.view(6, 2, 2), x[:, :2], x[:, 2:], drop=0.3, seed=4).flatten(1)
+    z = z + ops.aggregate(graph, x, reduce="mean", drop=0.3, blocks=3, seed=8)
+    z = z + ops.aggregate(edges, x, reduce="max", drop=0.3, seed=9)
+    heads, masks = x.view(6, 2, 2), [as_key(seed, device).mask(0.3, blocks=2) for seed in (10, 11)]
+    z = z + masked_dynamic_attention(graph.adjacency.pattern, heads, -heads, heads[0], 0.2, *masks).flatten(1)
     labels = torch.arange(6, device=device) % 4
     losses = ops.bayes_risk(z, labels) + ops.dirichlet_kl(z, x.exp()) + ops.teacher_kl(z, x)
     gradients = torch.autograd.grad(losses.sum(), [x, weights, *conv.parameters()])

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..spec import Csr, LossWeights, Mask, Number, compute_dtype
+from ..spec import Csr, LossWeights, Mask, Number, compute_dtype, count_blocks
 from . import library
 
 
@@ -132,10 +132,31 @@ def weight_gradient(csr: Csr, grad: Tensor, x: Tensor, mask: Mask | None) -> Ten
     return out
 
 
-def _attention(slope: float, x: Tensor, *others: Tensor) -> Any:
-    tensors = [_widened(tensor) for tensor in (x, *others)]
-    attention = library.Attention(*x.shape[1:], slope, *map(_data, tensors))
-    attention.tensors = tensors
+def aggregate_mean(csr: Csr, x: Tensor, mask: Mask | None) -> tuple[Tensor, Tensor]:
+    out = x.new_empty((_rows(csr), *x.shape[1:]), dtype=compute_dtype(x.dtype))
+    counts = out.new_empty((*out.shape[:2], count_blocks(mask, x.shape[2])))
+    library.run("aggregate_mean", x.dtype, _csr(csr), _array(x), _mask(mask), _data(out), _data(counts))
+    return _narrowed(out, x), counts
+
+
+def aggregate_max(csr: Csr, x: Tensor, mask: Mask | None, count_ties: bool) -> tuple[Tensor, Tensor]:
+    out = x.new_empty((_rows(csr), *x.shape[1:]), dtype=compute_dtype(x.dtype))
+    ties = out.new_empty(out.shape if count_ties else 0)
+    results = _data(out), _data(ties) if count_ties else None
+    library.run("aggregate_max", x.dtype, _csr(csr), _array(x), _mask(mask), *results)
+    return _narrowed(out, x), ties
+
+
+def max_backward(csr: Csr, x: Tensor, out: Tensor, share: Tensor, mask: Mask | None) -> Tensor:
+    grad_x = x.new_empty(x.shape, dtype=compute_dtype(x.dtype))
+    library.run("max_backward", x.dtype, _csr(csr), *map(_array, (x, out, share)), _mask(mask), _data(grad_x))
+    return _narrowed(grad_x, x)
+
+
+def _attention(struct: Any, sizes: tuple[int, ...], slope: float, *tensors: Tensor) -> Any:
+    widened = [_widened(tensor) for tensor in tensors]
+    attention = struct(*sizes, slope, *map(_data, widened))
+    attention.tensors = widened
     return attention
 
 
@@ -144,7 +165,9 @@ def attend(
 ) -> tuple[Tensor, Tensor, Tensor]:
     out = target_score.new_empty((_rows(csr), *x.shape[1:]))
     peak, total = torch.empty_like(target_score), torch.empty_like(target_score)
-    attention = _attention(slope, x, source_score, target_score, out, peak, total)
+    attention = _attention(
+        library.Attention, x.shape[1:], slope, x, source_score, target_score, out, peak, total
+    )
     library.run("attend", x.dtype, _csr(csr), attention, _mask(mask))
     return _narrowed(out, x), peak, total
 
@@ -164,10 +187,57 @@ def attend_backward(
 ) -> tuple[Tensor, Tensor, Tensor]:
     grad, grad_x = _widened(grad), source_score.new_empty(x.shape)
     to_source, to_target = torch.empty_like(source_score), torch.empty_like(target_score)
-    attention = _attention(slope, x, source_score, target_score, out, peak, total)
+    attention = _attention(
+        library.Attention, x.shape[1:], slope, x, source_score, target_score, out, peak, total
+    )
     gradients = map(_data, (grad, grad_x, to_source, to_target))
     library.run("attend_backward", x.dtype, _csr(csr), _csr(transpose), attention, _mask(mask), *gradients)
     return _narrowed(grad_x, x), to_source, to_target
+
+
+def attend_dynamic(
+    csr: Csr,
+    source: Tensor,
+    target: Tensor,
+    att: Tensor,
+    slope: float,
+    mask: Mask | None,
+    edge_mask: Mask | None,
+) -> tuple[Tensor, Tensor, Tensor]:
+    out, peak, total = att.new_empty(target.shape), *(att.new_empty(target.shape[:2]) for _ in range(2))
+    attention = _attention(
+        library.DynamicAttention, source.shape, slope, source, target, att, out, peak, total
+    )
+    library.run("attend_dynamic", att.dtype, _csr(csr), attention, _mask(mask), _mask(edge_mask))
+    return _narrowed(out, source), peak, total
+
+
+def attend_dynamic_backward(
+    csr: Csr,
+    transpose: Csr,
+    source: Tensor,
+    target: Tensor,
+    att: Tensor,
+    slope: float,
+    mask: Mask | None,
+    edge_mask: Mask | None,
+    out: Tensor,
+    peak: Tensor,
+    total: Tensor,
+    grad: Tensor,
+) -> tuple[Tensor, Tensor, Tensor]:
+    grad, (to_source, to_target, to_att) = (
+        _widened(grad),
+        (att.new_empty(x.shape) for x in (source, target, att)),
+    )
+    attention = _attention(
+        library.DynamicAttention, source.shape, slope, source, target, att, out, peak, total
+    )
+    inputs = _csr(csr), _csr(transpose), attention, _mask(mask), _mask(edge_mask)
+    library.run(
+        "attend_dynamic_backward", att.dtype, *inputs, *map(_data, (grad, to_source, to_target, to_att))
+    )
+    return _narrowed(to_source, source), _narrowed(to_target, target), to_att
 
 
 def accumulate_uncertainty(sums: Tensor, scores: Tensor, softmax: bool) -> None:

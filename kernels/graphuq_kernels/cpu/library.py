@@ -36,6 +36,12 @@ Attention = _struct(
     (c_double, "slope"),
     (c_void_p, "x source_score target_score out peak total"),
 )
+DynamicAttention = _struct(
+    "DynamicAttention",
+    (c_int64, "sources heads depth"),
+    (c_double, "slope"),
+    (c_void_p, "source target att out peak total"),
+)
 Loss = _struct(
     "Loss",
     (c_int64, "nodes classes"),
@@ -55,8 +61,13 @@ _SIGNATURES: dict[str, list[Any]] = {
     "aggregate": [_CSR, _ARRAY, c_int32, _MASK, _DATA],
     "relaxed_backward": [_CSR, _ARRAY, _ARRAY, _MASK, _DATA, _DATA],
     "weight_gradient": [_CSR, _ARRAY, _ARRAY, _MASK, _DATA],
+    "aggregate_mean": [_CSR, _ARRAY, _MASK, _DATA, _DATA],
+    "aggregate_max": [_CSR, _ARRAY, _MASK, _DATA, _DATA],
+    "max_backward": [_CSR, _ARRAY, _ARRAY, _ARRAY, _MASK, _DATA],
     "attend": [_CSR, POINTER(Attention), _MASK],
     "attend_backward": [_CSR, _CSR, POINTER(Attention), _MASK, _DATA, _DATA, _DATA, _DATA],
+    "attend_dynamic": [_CSR, POINTER(DynamicAttention), _MASK, _MASK],
+    "attend_dynamic_backward": [_CSR, _CSR, POINTER(DynamicAttention), _MASK, _MASK, *[_DATA] * 4],
     "accumulate_uncertainty": [_ARRAY, c_int32, _DATA],
     "dirichlet_loss": [POINTER(Loss), _DATA, _DATA],
     "kumaraswamy": [_DATA, c_int32, c_double, _MASK, c_int64, _DATA, _DATA],
