@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from torch._subclasses import FakeTensorMode
 from torch.autograd import forward_ad
 from torch.testing import assert_close
 from torch.utils.flop_counter import FlopCounterMode
@@ -129,3 +130,61 @@ def test_wrapper_tensor():
 
     huge = private.wrapper_tensor(Wrapper, (2**20, 2**20), dtype=torch.float64, device="cpu")
     assert (len(huge), huge.dtype, huge.sum()) == (2**20, torch.float64, 1)
+
+
+def test_outside_transforms():
+    def inside(x):
+        with private.outside_transforms():
+            assert not private.are_transforms_active()
+        return x * x
+
+    assert torch.func.grad(inside)(torch.ones(())) == 2
+
+
+def test_is_under_func_grad():
+    def asked(x):
+        return x * private.is_under_func_grad()
+
+    assert torch.func.grad(lambda x: torch.vmap(asked)(x).sum())(torch.ones(1)) == 1
+    assert torch.vmap(asked)(torch.ones(1)) == 0 and not private.is_under_func_grad()
+
+
+def test_whole_batch():
+    seen, items = [], torch.arange(3.0)
+    gradient = torch.func.grad(lambda x: seen.append(private.whole_batch(x)) or x)
+    torch.vmap(gradient)(items)
+    gradient(items[0])
+    assert torch.equal(seen[0], items) and seen[1] is None
+
+
+def test_is_faking():
+    with FakeTensorMode():
+        assert private.is_faking()
+    assert not private.is_faking()
+
+
+def test_argument_names():
+    assert private.argument_names(torch.ops.aten.add.Tensor) == ["self", "other", "alpha"]
+
+
+def test_written_arguments():
+    operators = torch.ops.aten.add_.Tensor, torch.ops.aten.add.out, torch.ops.aten.view.default
+    assert list(map(private.written_arguments, operators)) == [["self"], ["out"], []]
+
+
+def test_has_batching_rule():
+    operators = torch.ops.aten.relu.default, torch.ops.aten.rand.default, torch.ops.aten.histc.default
+    assert list(map(private.has_batching_rule, operators)) == [True, True, False]
+
+
+def test_dispatch_mode():
+    class Naming(private.DispatchMode):
+        def __torch_dispatch__(self, op, types, arguments=(), keywords=None):
+            seen.append(op)
+            return op(*arguments, **keywords)
+
+    seen = []
+    with Naming():
+        torch.ones(1)
+    assert seen == [torch.ops.aten.ones.default]
+    assert not hasattr(Naming.__torch_dispatch__, "__wrapped__")  # by what would import the compiler

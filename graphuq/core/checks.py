@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .torch_private import assert_async
+from .torch_private import assert_async, whole_batch
 
 FLOAT_DTYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 
@@ -87,6 +87,9 @@ def check_values(valid: Tensor, rule: str, describe: Callable[..., str]) -> None
     """
     if torch.compiler.is_compiling():
         assert_async(valid.all(), rule)
+    elif (batch := whole_batch(valid)) is not None:  # nor can `vmap` read one item's values
+        if not batch.all():
+            raise ValueError(rule)
     elif not valid.all():
         first = torch.unravel_index(valid.flatten().byte().argmin(), valid.shape)
         raise ValueError(f"{rule}, but {describe(*(int(index) for index in first))}")

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from . import torch_private
+from . import torch_private, transforms
 
 BACK_ENDS = {"cpu": "graphuq_kernels.cpu", "cuda": "graphuq_kernels.gpu"}
 
@@ -73,6 +73,8 @@ def operator(schema: str, fake: Callable[..., Any]) -> Callable[[Callable[..., A
         torch.library.register_fake(f"graphuq::{name}", fake, lib=_LIBRARY)
         op = getattr(torch.ops.graphuq, name).default
         _FUNCTIONS[op] = function
+        if not schema.endswith("-> ()"):
+            torch.library.register_vmap(op, transforms.vmap_rule(op, op), lib=_LIBRARY)
         return op
 
     return register
@@ -103,17 +105,19 @@ def differentiable(op: Any, setup: Callable[..., None], backward: Callable[..., 
 
     def call(*arguments: Any) -> Any:
         if is_traced():
-            return op(*arguments)
+            is_ours = not torch.compiler.is_compiling() and torch_private.is_under_func_grad()
+            return (transformable if is_ours else op)(*arguments)
         if torch.is_grad_enabled() and torch_private.any_requires_grad(*arguments):
             return apply(*arguments)
         return below_autograd(*arguments)
 
+    transformable = transforms.for_func_grad(op, call, below_autograd, setup, backward)
     return call
 
 
 def refuse_second_order(what: str) -> None:
     """For a backward pass that is a kernel: autograd would take its result for a constant."""
     if torch.is_grad_enabled():
-        raise NotImplementedError(
+        raise transforms.NoSecondDerivative(
             f"graphuq has no second derivative of {what}, so create_graph cannot be set"
         )

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from graphuq_kernels.spec import Mask, Number
 
+SEEDS = 2**63 - 1  # a seed that is drawn is below this
 _STREAM_FACTOR = 6364136223846793005
 
 
@@ -58,7 +59,7 @@ def as_key(seed: Seed, device: torch.device) -> Key:
     if isinstance(seed, Key):
         return seed
     if seed is None:
-        return Key(torch.randint(2**63 - 1, (), device=device))
+        return Key(torch.randint(SEEDS, (), device=device))
     if isinstance(seed, Tensor) and seed.numel() == 1 and not seed.is_floating_point():
         return Key(seed.to(device, torch.int64, copy=True).reshape(()))  # backward needs it unchanged
     if not isinstance(seed, (int, numbers.Integral)):

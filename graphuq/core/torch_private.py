@@ -9,9 +9,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C import _functorch
+from torch._functorch import pyfunctorch
 from torch.autograd import forward_ad
 from torch.nn.modules import module as modules
-from torch.utils import _pytree
+from torch.utils import _python_dispatch, _pytree
 
 any_requires_grad = torch._C._any_requires_grad
 are_transforms_active = torch._C._are_functorch_transforms_active
@@ -19,11 +21,33 @@ assert_async = torch._assert_async
 below_autograd = torch._C._AutoDispatchBelowAutograd
 foreach_lerp_ = torch._foreach_lerp_
 map_instances = _pytree.tree_map_only
+outside_transforms = pyfunctorch.temporarily_clear_interpreter_stack
 wrapper_tensor = Tensor._make_wrapper_subclass
 
 
 def in_forward_mode() -> bool:
     return forward_ad._current_level >= 0
+
+
+def is_under_func_grad() -> bool:
+    """Under `torch.func.grad`, `vjp` or what is made of them, at any depth."""
+    return any(
+        level.key() == _functorch.TransformType.Grad for level in _functorch.get_interpreter_stack() or ()
+    )
+
+
+def whole_batch(tensor: Tensor) -> Tensor | None:
+    """If `vmap` has batched the tensor, the plain one that holds every item."""
+    is_batched = False
+    while _functorch.is_functorch_wrapped_tensor(tensor):
+        is_batched |= _functorch.is_batchedtensor(tensor)
+        tensor = _functorch.get_unwrapped(tensor)
+    return tensor if is_batched else None
+
+
+def is_faking() -> bool:
+    """Whether new tensors have shapes but no values, as under `torch.export`."""
+    return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None
 
 
 def is_listened_to() -> bool:
@@ -80,3 +104,29 @@ def shallow_copy(module: Any, weight_for: Callable[[Tensor], Tensor], **attribut
         },
     )
     return copy
+
+
+@functools.cache
+def argument_names(op: Any) -> list[str]:
+    return [argument.name for argument in op._schema.arguments]
+
+
+@functools.cache
+def written_arguments(op: Any) -> list[str]:
+    """Those that the operator changes in place."""
+    return [own.name for own in op._schema.arguments if own.alias_info and own.alias_info.is_write]
+
+
+@functools.cache
+def has_batching_rule(op: Any) -> bool:
+    """Without one, `vmap` loops over the items, and warns."""
+    keys = "FuncTorchBatched", "FuncTorchVmapMode"  # the second is for those that draw
+    return any(torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key) for key in keys)
+
+
+class DispatchMode(_python_dispatch.TorchDispatchMode):
+    """Inside, and in this thread only, `__torch_dispatch__` is given every call of an operator."""
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # or the first call would import the compiler, which takes seconds

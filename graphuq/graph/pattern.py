@@ -15,6 +15,7 @@ from torch import Tensor
 from graphuq_kernels.spec import PIECE_EDGES
 
 from ..core.dispatch import is_traced, kernels_for, operator
+from ..core.torch_private import is_faking, is_listened_to, outside_transforms
 from .locality import visiting_order
 
 Form = TypeVar("Form")
@@ -45,13 +46,28 @@ def lasting() -> contextlib.AbstractContextManager[Any]:
     return contextlib.nullcontext()
 
 
+def _is_transformed() -> bool:
+    return is_traced() and not torch.compiler.is_compiling()
+
+
 class Cached:
+    """Forms outlive the call that built them, so none may be a tracer's or a transform's own tensor."""
+
+    _is_transformed = False  # made under a transform, perhaps of its tensors, and ending with it
+
     def __init__(self) -> None:
         self._forms: dict[Hashable, Any] = {}
+        if _is_transformed():
+            self._is_transformed = True
 
     def cached(self, key: Hashable, build: Callable[[], Form]) -> Form:
         if key in self._forms:
             return self._forms[key]
+        if torch.compiler.is_exporting() or (not torch.compiler.is_compiling() and is_faking()):
+            return build()
+        if _is_transformed() and not self._is_transformed:
+            with outside_transforms():
+                return self.cached(key, build)
         if torch.compiler.is_compiling() and not torch.is_grad_enabled():
             key = ("not for training", key)  # compiled code cannot leave inference mode, nor ask about it
         if key not in self._forms:
@@ -111,7 +127,7 @@ class Pattern(Cached):
 
     def visits(self) -> Tensor | None:
         """The order in which a CPU kernel had best visit the rows, either way. Ask once for each use."""
-        if "visits" in self._forms or is_traced():
+        if "visits" in self._forms or is_traced() or is_listened_to():  # a listener would hear its draws
             return self._forms.get("visits")
         self._uses += 1
         if (
@@ -162,7 +178,7 @@ class _Looped(Pattern):
 
     def __init__(self, base: Pattern):
         self._forms = base.cached("looped", dict)  # were the base to hold this object, they would be a cycle
-        self.base, self.device = base, base.device
+        self.base, self.device, self._is_transformed = base, base.device, base._is_transformed
         self.num_sources, self.num_targets = base.num_sources, base.num_targets
         self.num_loops = min(base.num_sources, base.num_targets)
         self.num_edges = base.num_edges - base.num_loops + self.num_loops

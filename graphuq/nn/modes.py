@@ -3,7 +3,7 @@
 import contextlib
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import torch
 
@@ -26,19 +26,41 @@ def predicting(model: torch.nn.Module, sample: bool) -> Iterator[None]:
 @contextlib.contextmanager
 def seeded(seed: int, device: torch.device) -> Iterator[None]:
     """Seeds torch's generators for the CPU and for the device, and afterwards leaves them as they were."""
-    with _borrowing() as loan:
-        loan.callback(torch.set_rng_state, torch.get_rng_state())
+    with _lent_generators([device]):
         torch.default_generator.manual_seed(seed)
         if device.type == "cuda":
-            loan.callback(_set_cuda_state, os.getpid(), torch.cuda.get_rng_state(device), device)
             with torch.cuda.device(device):
                 torch.cuda.manual_seed(seed)
         yield
 
 
-def _set_cuda_state(process: int, state: torch.Tensor, device: torch.device) -> None:
-    if process == os.getpid():  # a forked child cannot use CUDA
-        torch.cuda.set_rng_state(state, device)
+def generator_states(devices: Iterable[torch.device]) -> dict[torch.device, torch.Tensor]:
+    """Of torch's generators for the CPU and for these devices."""
+    states = {device: torch.cuda.get_rng_state(device) for device in devices if device.type == "cuda"}
+    return {torch.device("cpu"): torch.get_rng_state(), **states}
+
+
+@contextlib.contextmanager
+def generators_at(states: dict[torch.device, torch.Tensor]) -> Iterator[None]:
+    """Inside, torch draws again what it drew from those states."""
+    with _lent_generators(states):
+        _set_states(states, os.getpid())
+        yield
+
+
+@contextlib.contextmanager
+def _lent_generators(devices: Iterable[torch.device]) -> Iterator[None]:
+    with _borrowing() as loan:
+        loan.callback(_set_states, generator_states(devices), os.getpid())
+        yield
+
+
+def _set_states(states: dict[torch.device, torch.Tensor], process: int) -> None:
+    for device, state in states.items():
+        if device.type == "cpu":
+            torch.set_rng_state(state)
+        elif process == os.getpid():  # a forked child cannot use CUDA
+            torch.cuda.set_rng_state(state, device)
 
 
 @contextlib.contextmanager

@@ -1,19 +1,27 @@
 """Monte Carlo prediction with any torch module."""
 
 import contextlib
+import pickle
+import random
 import warnings
-from collections.abc import Iterable
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from ..core.checks import check_choice, check_count
 from ..core.forks import fork_safe
 from ..core.keys import as_key
-from .modes import predicting, seeded
+from ..core.torch_private import is_intercepted
+from .modes import generator_states, generators_at, predicting, seeded
 from .outputs import OUTPUTS, accumulator_for, check_output, doubt_about
+from .recording import Recording, record
+from .replay import chunks, replay
 
+_WORTH_RECORDING = 7  # samples after the first
 _CPU = torch.device("cpu")
 _NOTHING_RANDOM = (
     "every sample was the same, so the epistemic uncertainty is 0: give the model dropout that follows "
@@ -64,15 +72,17 @@ def monte_carlo(
     check_count("samples", samples)
     output = _kind(output, evidence)
     accumulator, first, have_differed = accumulator_for(output), None, samples == 1
+    devices = _devices(model, (*inputs, *keywords.values()))
+
+    def run() -> Any:
+        return model(*inputs, **keywords)
+
     with contextlib.ExitStack() as loans:
         if seed is not None:
-            for device in _devices(model, (*inputs, *keywords.values())):
+            for device in devices:
                 loans.enter_context(seeded(as_key(seed, _CPU).torch_seed(), device))
         loans.enter_context(predicting(model, sample=True))
-        for _ in range(samples):
-            out = model(*inputs, **keywords)
-            check_output(out)
-            chunk = out.detach().unsqueeze(0)
+        for chunk in _chunks(model, run, samples, devices):
             first = chunk[0].clone() if first is None else first
             _check_shape(chunk, first)
             accumulator.update(chunk)
@@ -83,6 +93,60 @@ def monte_carlo(
         if doubt:
             warnings.warn(doubt, stacklevel=3)
     return result
+
+
+def _chunks(
+    model: torch.nn.Module, run: Callable[[], Any], samples: int, devices: list[torch.device]
+) -> Iterator[Tensor]:
+    """The samples, a few at a time. Two come from the model, and the rest from a recording if one will do."""
+    draws = generator_states(devices)
+    first = _checked(run()).clone()  # it also fills the model's caches and sizes its lazy layers
+    yield first.unsqueeze(0)
+    samples -= 1
+    if samples >= _WORTH_RECORDING and len(devices) == 1 and not any(map(_is_watched, model.modules())):
+        state, second, recording = _python_state(model), None, None
+        with contextlib.suppress(Exception):  # an error of the model's own will come again in the loop
+            second, recording = record(run)
+        if second is not None:
+            yield _checked(second).unsqueeze(0)
+            samples -= 1
+        if recording and _python_state(model) == state and _repeats(recording, draws, first):
+            yield from chunks(recording, samples, first.device)
+            return
+    for _ in range(samples):
+        yield _checked(run()).unsqueeze(0)
+
+
+def _checked(out: Any) -> Tensor:
+    check_output(out)
+    return out.detach()
+
+
+def _is_watched(module: torch.nn.Module) -> bool:
+    """A hook expects to see every sample, and compiled code hides its calls."""
+    return is_intercepted(module)
+
+
+def _python_state(model: torch.nn.Module) -> list[Any]:
+    """What a pass may change that no operator shows: Python's and NumPy's draws, and attributes."""
+
+    def summary(value: Any) -> Any:
+        if type(value) in (random.Random, np.random.RandomState, np.random.Generator):
+            return pickle.dumps(value)
+        if isinstance(value, (bool, int, float, str, type(None))):
+            return value
+        return id(value), len(value) if isinstance(value, (list, dict, set, deque)) else None
+
+    held = [value for module in model.modules() for value in (*vars(module).values(), *module.buffers(False))]
+    return [random.getstate(), pickle.dumps(np.random.get_state()), *map(summary, held)]
+
+
+def _repeats(recording: Recording, draws: dict[torch.device, Tensor], first: Tensor) -> bool:
+    """Whether the second pass's recording, given the first pass's draws, gives the first pass's result."""
+    with generators_at(draws):
+        again = replay(recording)
+    is_alike = (again.shape, again.dtype) == (first.shape, first.dtype)
+    return is_alike and torch.allclose(again, first, atol=1e-6)  # a GPU's sums may differ in order
 
 
 def _kind(output: str | None, evidence: bool) -> str:

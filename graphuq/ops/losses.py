@@ -11,7 +11,7 @@ from torch import Tensor
 from graphuq_kernels.spec import LossWeights, compute_dtype, split
 
 from ..core.checks import check_floats, check_values
-from ..core.dispatch import differentiable, kernels_for, operator, refuse_second_order
+from ..core.dispatch import differentiable, kernels_for, may_go_back, operator, refuse_second_order
 
 _PRIOR_RANGE = (1e-30, 1e30)  # β log β and 1 / β must fit float32
 
@@ -114,7 +114,7 @@ def dirichlet_loss(
     dtype = compute_dtype(log_evidence.dtype)
     log_evidence = log_evidence.to(dtype)
     targets = [None if target is None else target.to(dtype) for target in (prior, teacher)]
-    target_gradients = any(target is not None and target.requires_grad for target in targets)
+    target_gradients = any(target is not None and may_go_back(target) for target in targets)
     factors = weights.risk, weights.prior, *split(weights.teacher)
     return _dirichlet_loss(log_evidence, labels, *targets, *factors, target_gradients)[0]
 
