@@ -28,6 +28,9 @@ class Graph:
 
     The edges and weights are copied, so changing the inputs later changes nothing here. The exception
     is a weight that requires gradients: it is read anew on every use.
+
+    >>> gq.Graph([[0, 1], [1, 2]], undirected=True)
+    Graph(num_nodes=3, num_edges=4, device='cpu')
     """
 
     adjacency: Adjacency  # private to graphuq
@@ -76,12 +79,27 @@ class Graph:
 
         d is the weighted in-degree. With `self_loops`, each node has exactly one loop, listed after the
         other edges: of weight 1 where it had none.
+
+        Args:
+            kind: "sym" for the first, and "row" for the second.
+            self_loops: whether to add them first.
+
+        >>> gq.Graph([[0], [1]]).normalized("row").edge_weight
+        tensor([0.5000, 1.0000, 0.5000])
         """
         check_choice("the normalisation", kind, ("sym", "row"))
         adjacency = self.adjacency.normalized(kind, self_loops)
         return self.adjacency.cached(("graph", kind, self_loops), lambda: _wrap(adjacency))
 
     def to(self, device: torch.device | str) -> Graph:
+        """The same graph on a device, or this very one if it is there already.
+
+        Args:
+            device: such as "cpu" or "cuda".
+
+        >>> gq.Graph([[0], [1]]).to("cpu").device
+        device(type='cpu')
+        """
         device = torch.empty(0, device=device).device  # "cuda" becomes "cuda:0"
         if device == self.device:
             return self
@@ -97,8 +115,7 @@ def graph_for(edges: Any, num_nodes: int, device: torch.device, edge_weight: Ten
     if isinstance(edges, Graph) and edge_weight is None:
         graph = edges
     elif isinstance(edges, Graph):
-        pattern = edges.adjacency.pattern
-        graph = _wrap(Adjacency(pattern, _checked_weight(edge_weight, pattern)))
+        graph = _wrap(with_weights(edges.adjacency.pattern, edge_weight))
     elif is_matrix(edges):
         raise TypeError(
             "a bare sparse matrix could run either way: pass Graph(matrix) if its rows are sources, "
@@ -111,6 +128,10 @@ def graph_for(edges: Any, num_nodes: int, device: torch.device, edge_weight: Ten
     if graph.device != device:
         raise ValueError(f"x is on {device}, but the graph is on {graph.device}: move one with .to()")
     return graph
+
+
+def with_weights(pattern: Pattern, edge_weight: Any) -> Adjacency:
+    return Adjacency(pattern, _checked_weight(edge_weight, pattern))
 
 
 def _wrap(adjacency: Adjacency) -> Graph:

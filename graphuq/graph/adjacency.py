@@ -96,6 +96,9 @@ class Adjacency(Cached):
 
         self.weighted_form("no_negative_weight", check)
 
+    def unweighted(self) -> Adjacency:
+        return self.cached("unweighted", lambda: Adjacency(self.pattern)) if self.is_weighted else self
+
     def looped(self) -> Adjacency:
         return self.cached("looped", lambda: _Looped(self._twin()))
 

@@ -1,37 +1,48 @@
 """The attention layer of "Graph Attention Networks"."""
 
-import math
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from graphuq_kernels.spec import Mask
-
-from ..core.checks import check_count, check_finite_number, check_probability
-from ..core.keys import Seed, as_key
-from ..graph import Graph, checked_pattern
-from ..graph.adjacency import Adjacency
+from ..core.keys import Seed
 from ..graph.pattern import Pattern
 from ..ops.attention import attention_weights, masked_attention
-from ..ops.features import as_features, linear
+from ..ops.features import linear
 from ..ops.samples import for_each_sample
-from .layer import GraphLayer, refuse_pyg_options
+from .attention import AttentionLayer, Draws, attended, coefficients, draws_for, edge_index_of, joined
+from .layer import both_sides, check_pyg_keywords, refuse_pyg_options
+from .linears import Channels, new_linear, transformed, transformed_rows, widths
 
 
-class GATConv(GraphLayer):
+class GATConv(AttentionLayer):
     """Multi-head graph attention, equal to PyG's layer and with the same `state_dict`.
 
     Args:
+        in_channels: the width of x, or a pair for sources and targets; −1 takes it from the first call.
+        out_channels: the width of each head.
+        heads: how many attend side by side.
         concat: the heads side by side, or else their mean.
+        negative_slope: of the leaky ReLU in the scores.
         dropout: in training, the probability of dropping each attention coefficient.
-        sampling_dropout: the same under `monte_carlo`, where it should differ.
-        edge_dim, fill_value, residual: PyG's, for their defaults only. There are no edge features.
+        add_self_loops: give each node exactly one self-loop.
+        edge_dim, fill_value: PyG's, for their defaults only. There are no edge features.
+        bias: whether to learn one.
+        residual: add a linear map of each node's own features.
+        drop: in training, the probability of dropping each edge before the softmax, for all heads at once.
+            The added self-loops stay.
+        sampling_dropout: `dropout` under `monte_carlo`, where it should differ.
+        **keywords: those of PyG's `MessagePassing`, for their defaults only.
+
+    >>> gq.nn.GATConv(4, 2, heads=3, dropout=0.6)(torch.ones(3, 4), gq.Graph([[0, 1], [1, 2]])).shape
+    torch.Size([3, 6])
     """
+
+    lin: Any  # None where each side has its own
 
     def __init__(
         self,
-        in_channels: int,
+        in_channels: Channels,
         out_channels: int,
         heads: int = 1,
         concat: bool = True,
@@ -43,32 +54,27 @@ class GATConv(GraphLayer):
         bias: bool = True,
         residual: bool = False,
         *,
+        drop: float = 0.0,
         sampling_dropout: float | None = None,
+        **keywords: Any,
     ):
-        refuse_pyg_options(edge_dim=edge_dim is not None, residual=residual)
-        check_count("heads", heads)
-        width = heads * out_channels
-        super().__init__(
-            in_channels, out_channels, width, (width if concat else out_channels) if bias else None
-        )
-        check_finite_number("negative_slope", negative_slope)
-        check_probability("dropout", dropout)
-        if sampling_dropout is not None:
-            check_probability("sampling_dropout", sampling_dropout)
-        self.heads, self.concat, self.negative_slope = heads, concat, negative_slope
-        self.dropout, self.sampling_dropout, self.add_self_loops = dropout, sampling_dropout, add_self_loops
-        self.att_src = torch.nn.Parameter(torch.empty(1, heads, out_channels))
-        self.att_dst = torch.nn.Parameter(torch.empty(1, heads, out_channels))
+        refuse_pyg_options(edge_dim=edge_dim is not None)
+        check_pyg_keywords(keywords)
+        rates = {"dropout": dropout, "drop": drop, "sampling_dropout": sampling_dropout}
+        super().__init__(in_channels, out_channels, heads, concat, negative_slope, add_self_loops, **rates)
+        if isinstance(in_channels, (tuple, list)):
+            self.lin = None
+            self.lin_src, self.lin_dst = (
+                new_linear(width, heads * out_channels, False, glorot=True) for width in widths(in_channels)
+            )
+        else:
+            self.lin = new_linear(in_channels, heads * out_channels, False, glorot=True)
+        self._add_residual_and_bias(residual, bias)
+        self.att_src, self.att_dst = self._new_vectors(), self._new_vectors()
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        super().reset_parameters()
-        bound = math.sqrt(6 / (self.heads + self.out_channels))
-        for attention in (self.att_src, self.att_dst):
-            torch.nn.init.uniform_(attention, -bound, bound)
-
-    def extra_repr(self) -> str:
-        return f"{super().extra_repr()}, heads={self.heads}"
+        self._reset(self.att_src, self.att_dst)
 
     def forward(
         self,
@@ -80,75 +86,86 @@ class GATConv(GraphLayer):
         *,
         seed: Seed = None,
     ) -> Any:
-        """`x` is [N, in_channels], dense or sparse. `edge_index` is a `Graph`, for speed, or [2, E].
+        """Returns [targets, heads · out_channels], or without `concat` [targets, out_channels].
 
-        For a bipartite graph, `x` is the pair (sources, targets) and `edge_index` is [2, E]. Targets without
-        features are None, and `size` then counts both sides.
+        Args:
+            x: [N, in_channels], dense or sparse. For a bipartite graph it is the pair (sources, targets),
+                where targets without features are None.
+            edge_index: a `Graph`, for speed, or integers [2, E]. Weights play no part.
+            edge_attr: PyG's, for its default only.
+            size: the numbers of sources and of targets, where x does not tell.
+            return_attention_weights: return (out, (edge_index, coefficients [E, heads])), the added loops
+                and this call's dropout included. Only then is anything stored per edge.
+            seed: of both kinds of dropout; None draws one from torch's generator.
 
-        With `return_attention_weights` the result is (out, (edge_index, coefficients [E, heads])), the
-        added loops and this call's dropout included. Only then is anything stored per edge.
+        >>> conv, edges = gq.nn.GATConv(4, 2), torch.tensor([[0], [1]])
+        >>> out, (looped, weights) = conv(torch.ones(2, 4), edges, return_attention_weights=True)
+        >>> looped.tolist(), weights.tolist()
+        ([[0, 0, 1], [1, 0, 1]], [[0.5], [1.0], [0.5]])
         """
         refuse_pyg_options(edge_attr=edge_attr is not None)
-        sources, targets = x if type(x) in (tuple, list) else (x, x)
-        shares_rows = targets is sources
-        if not shares_rows or size is not None:
-            edge_index = _bipartite(sources, targets, edge_index, size)
-        sources, adjacency = self._inputs(sources, edge_index, None, seed)
-        pattern = (adjacency.looped() if self.add_self_loops else adjacency).pattern
-        drop = self.sampling_dropout if self.sampling and self.sampling_dropout is not None else self.dropout
-        key = as_key(seed, sources.device) if self.training and drop > 0 else None
-        mask = None if key is None else key.mask(drop, blocks=self.heads, rescale=True)
-
-        messages, vectors = linear(sources, self.lin.weight), self._block_diagonal()
-        source_score, target_score = linear(messages, vectors).chunk(2, dim=-1)
-        if targets is None:
-            target_score = target_score.new_zeros(pattern.num_targets, self.heads)
-        elif not shares_rows:
-            target_score = linear(
-                linear(self._features(targets, None), self.lin.weight), vectors[self.heads :]
-            )
-        elif pattern.num_targets < pattern.num_sources:
-            target_score = target_score[: pattern.num_targets]
-        out = self._attend(pattern, (messages, source_score, target_score), mask, key and key.samples)
-        out = self._biased(out.flatten(-2) if self.concat else out.mean(-2))
-        if self.concat and self.bias is None and out.requires_grad:
-            out = out.clone()  # backward reads the kernel's result, which an in-place activation would change
-        if not return_attention_weights:
-            return out
-        weights = attention_weights(pattern, source_score, target_score, self.negative_slope, mask)
-        return out, (torch.stack([pattern.source, pattern.target]).long(), weights)
-
-    def _attend(
-        self, pattern: Pattern, inputs: tuple[Tensor, Tensor, Tensor], mask: Mask | None, samples: Any
-    ) -> Tensor:
-        """[N, H, D] or [N, samples, H, D]. To the kernel, further samples are further heads."""
-        messages, *scores = (for_each_sample(tensor, samples) for tensor in inputs)
-        heads = messages.unflatten(-1, (self.heads, self.out_channels))
-        source_score, target_score = (score.flatten(1) for score in scores)
-        out = masked_attention(
-            pattern, heads.flatten(1, -2), source_score, target_score, self.negative_slope, mask
-        )
-        return out.unflatten(1, heads.shape[1:-1])
-
-    def _block_diagonal(self) -> Tensor:
-        """Both attention vectors as one [2 H, H · D] matrix: a product beats H short sums per node."""
-        vectors = torch.cat([self.att_src, self.att_dst]).transpose(1, 2)  # [2, D, H]
-        return torch.diag_embed(vectors).permute(0, 2, 3, 1).reshape(2 * self.heads, -1)
+        return gat(self, x, edge_index, size, return_attention_weights, seed)
 
 
-def _bipartite(sources: Any, targets: Any, edges: Any, size: tuple[int, int] | None) -> Any:
-    """The edges, checked against the number of nodes on each side."""
-    rows = [None if side is None else as_features(side).shape[0] for side in (sources, targets)]
-    counts = tuple(given if own is None else own for own, given in zip(rows, size or rows, strict=True))
-    if size is not None and any(
-        given not in (None, count) for given, count in zip(size, counts, strict=True)
-    ):
-        raise ValueError(f"size is {tuple(size)}, but x has rows for {counts}")
-    if counts[1] in (None, counts[0]):
-        return edges
-    pattern = checked_pattern(edges.edge_index if isinstance(edges, Graph) else edges, *counts)
-    if pattern.device != sources.device:
-        raise ValueError(
-            f"x is on {sources.device}, but the edges are on {pattern.device}: move one with .to()"
-        )
-    return Adjacency(pattern)
+def gat(conv: Any, x: Any, edges: Any, size: Any, with_weights: bool | None, seed: Seed) -> Any:
+    sources, targets, adjacency = both_sides(x, edges, size, seed)
+    pattern = (adjacency.looped() if conv.add_self_loops else adjacency).pattern
+    draws = draws_for(conv, seed, sources.device)
+    inputs = _messages_and_scores(conv, sources, targets, pattern.num_targets)
+    if draws.edges is None:
+        out = joined(conv, _attend(conv, pattern, inputs, draws), targets)
+    else:
+        dynamic = _as_dynamic(conv, *inputs)
+        out = joined(conv, attended(conv, pattern, *dynamic, draws)[..., :-1], targets)
+    if not with_weights:
+        return out
+    if draws.edges is None:
+        weights = attention_weights(pattern, *inputs[1:], conv.negative_slope, draws.coefficients)
+    else:
+        weights = coefficients(conv, pattern, *dynamic, draws)
+    return out, (edge_index_of(pattern), weights)
+
+
+def _messages_and_scores(conv: Any, sources: Any, targets: Any, count: int) -> tuple[Tensor, Tensor, Tensor]:
+    lin = conv.lin
+    messages, vectors = transformed(conv.lin_src if lin is None else lin, sources), _block_diagonal(conv)
+    source_score, target_score = linear(messages, vectors).chunk(2, dim=-1)
+    if targets is None:
+        target_score = target_score.new_zeros(count, conv.heads)
+    elif targets is not sources or lin is None:
+        own = transformed_rows(conv.lin_dst if lin is None else lin, targets, count)
+        target_score = linear(own, vectors[conv.heads :])
+    elif count < messages.shape[0]:
+        target_score = target_score[:count]
+    return messages, source_score, target_score
+
+
+def _block_diagonal(conv: Any) -> Tensor:
+    """Both attention vectors as one [2 H, H · D] matrix: a product beats H short sums per node."""
+    vectors = torch.cat([conv.att_src, conv.att_dst]).transpose(1, 2)  # [2, D, H]
+    return torch.diag_embed(vectors).permute(0, 2, 3, 1).reshape(2 * conv.heads, -1)
+
+
+def _attend(conv: Any, pattern: Pattern, inputs: tuple[Tensor, Tensor, Tensor], draws: Draws) -> Tensor:
+    """[N, H, D] or [N, samples, H, D]. To the kernel, further samples are further heads."""
+    samples = next((tensor.shape[1] for tensor in inputs if tensor.dim() == 3), draws.samples)
+    messages, *scores = (for_each_sample(tensor, samples) for tensor in inputs)
+    heads = messages.unflatten(-1, (conv.heads, conv.out_channels))
+    source_score, target_score = (score.flatten(1) for score in scores)
+    out = masked_attention(
+        pattern, heads.flatten(1, -2), source_score, target_score, conv.negative_slope, draws.coefficients
+    )
+    return out.unflatten(1, heads.shape[1:-1])
+
+
+def _as_dynamic(
+    conv: Any, messages: Tensor, source_score: Tensor, target_score: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Only GATv2's kernel drops edges. It is GAT if the scores are a last column, which alone is weighed."""
+    heads = messages.unflatten(-1, (conv.heads, conv.out_channels))
+    source = torch.cat([heads, source_score.unsqueeze(-1)], dim=-1)
+    target, vectors = (
+        torch.nn.functional.pad(column.unsqueeze(-1), (conv.out_channels, 0))
+        for column in (target_score, messages.new_ones(conv.heads))
+    )
+    return source.flatten(-2), target.flatten(-2), vectors

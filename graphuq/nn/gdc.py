@@ -1,45 +1,29 @@
 """The layer of "Bayesian Graph Neural Networks with Adaptive Connection Sampling"."""
 
-from __future__ import annotations
-
 import functools
-import math
-from dataclasses import dataclass, field
-from typing import Any, Literal, TypeGuard
+from collections.abc import Iterator
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
-from graphuq_kernels import spec
 from graphuq_kernels.spec import Mask
 
-from ..core.checks import check_choice, check_count, check_probability
-from ..core.keys import Key, Seed, as_key
-from ..graph.adjacency import Adjacency, inverse_power
-from ..graph.sampling import Block
-from ..ops.aggregation import masked_product
+from ..core.checks import check_count
+from ..core.keys import Seed, as_key
+from ..graph.adjacency import Adjacency
 from ..ops.features import Features, block_widths, densified, linear, linear_by_block
-from ..ops.masks import draw_sum
 from ..ops.samples import for_each_sample
-from .layer import GraphLayer
-from .rates import BernoulliRate, KumaraswamyRate
+from .layer import adjacency_for, biased, checked_features
+from .linears import fit_width, is_plain, new_linear, reset_glorot, transformed
+from .propagate import SHARES as SHARES
+from .propagate import ArmPass as ArmPass
+from .propagate import DropConnect
 
-Rate = BernoulliRate | KumaraswamyRate
-RATES: dict[str, type[Rate]] = {"bernoulli": BernoulliRate, "beta-bernoulli": KumaraswamyRate}
-SHARES = {"edge": spec.SHARE_EDGE, "pair": spec.SHARE_PAIR, "source": spec.SHARE_SOURCE}
 _NARROW = 32  # columns: a product with so few costs about the same with half as many
 
 
-@dataclass
-class ArmPass:
-    """One of ARM's two passes. The plain one collects each call's keep logit and its Σ (u − ½)."""
-
-    antithetic: bool
-    with_gradients: bool
-    terms: list[tuple[Tensor, Tensor]] = field(default_factory=list)
-
-
-class GDCConv(GraphLayer):
+class GDCConv(DropConnect):
     """Graph DropConnect: a graph convolution with one mask per (edge, input block, output block).
 
     In training mode it draws masks: relaxed ones if the rate is learnt, so that gradients reach it,
@@ -50,6 +34,8 @@ class GDCConv(GraphLayer):
     input block or each output block, whichever costs less, and the latter makes a sparse `x` dense.
 
     Args:
+        in_channels: the width of x, or −1 to take it from the first call.
+        out_channels: the width of the result.
         drop: the probability of dropping; for a learnt rate, where it starts.
         learn: None, "bernoulli" (a point estimate) or "beta-bernoulli" (a Kumaraswamy posterior).
         in_blocks: equal runs of input features that draw apart, up to one per feature.
@@ -58,13 +44,17 @@ class GDCConv(GraphLayer):
             all edges that leave a node: node sampling, or DropOut with one input block per feature.
         normalize: "sym" as in `GCNConv`, "row" as the paper's authors do, or None.
         renormalize: mask first, then normalise by the kept degrees. It keeps the self-loops.
+        add_self_loops: give each node a self-loop.
         keep_self_loops: leave the self-loops out of the draw.
         rescale: divide kept edges by 1 − drop. For a fixed rate, without `renormalize`.
         temperature: of the relaxed masks.
         prior: the keep rate's prior is Bernoulli(prior) per draw, or Beta(prior, 1).
-    """
+        bias: whether to learn a bias.
 
-    arm_pass: ArmPass | None = None  # set by `arm_loss`
+    >>> conv = gq.nn.GDCConv(4, 2, in_blocks=2, drop=0.2, learn="beta-bernoulli")
+    >>> conv(torch.ones(3, 4), gq.Graph([[0, 1], [1, 2]])).shape
+    torch.Size([3, 2])
+    """
 
     def __init__(
         self,
@@ -85,102 +75,82 @@ class GDCConv(GraphLayer):
         prior: float = 0.8,
         bias: bool = True,
     ):
-        super().__init__(in_channels, out_channels, out_channels, out_channels if bias else None)
-        check_probability("drop", drop)
-        check_choice("learn", learn, (None, *RATES))
-        check_choice("share", share, SHARES)
-        check_choice("normalize", normalize, ("sym", "row", None))
-        check_count("in_blocks", in_blocks, most=in_channels)
+        super().__init__()
+        check_count("out_channels", out_channels)
+        self.lin = new_linear(in_channels, out_channels, bias=False, glorot=True)
+        self.bias = torch.nn.Parameter(torch.empty(out_channels)) if bias else None
+        check_count("in_blocks", in_blocks, most=None if in_channels == -1 else in_channels)
         check_count("out_blocks", out_blocks, most=out_channels)
-        if learn and not 0 < drop < 1:
-            raise ValueError(f"a learnt drop rate must start strictly between 0 and 1, not at {drop}")
-        if rescale and (learn or renormalize):
-            raise ValueError("rescale goes with a fixed rate and without renormalize: set it to False")
-        if renormalize and normalize is None:
-            raise ValueError("renormalize needs normalize to be 'sym' or 'row'")
-        if not 1e-6 <= temperature < math.inf:
-            raise ValueError(f"temperature must be finite and at least 1e-6, not {temperature}")
-        self.drop, self.in_blocks, self.out_blocks, self.share = drop, in_blocks, out_blocks, share
-        self.normalize, self.renormalize, self.add_self_loops = normalize, renormalize, add_self_loops
-        self.keep_self_loops = keep_self_loops or renormalize
-        self.rescale, self.temperature = rescale, temperature
-        self.rate = RATES[learn](drop, prior) if learn else None
+        self.in_channels, self.out_channels = in_channels, out_channels
+        self.in_blocks, self.out_blocks = in_blocks, out_blocks
+        self._set_draws(
+            drop, learn, share, normalize, renormalize, add_self_loops, keep_self_loops, rescale,
+            temperature, prior,
+        )  # fmt: skip
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
         super().reset_parameters()
-        if self.rate is not None:
-            self.rate.reset_parameters()
+        reset_glorot(self.lin)
+        if self.bias is not None:
+            torch.nn.init.zeros_(self.bias)
 
     def extra_repr(self) -> str:
-        return f"{super().extra_repr()}, blocks={self.in_blocks}×{self.out_blocks}, share={self.share}"
-
-    def drop_rate(self) -> Tensor:
-        """The mean probability of dropping: a float64 scalar, differentiable where it is learnt."""
-        if self.rate is None:
-            return self.lin.weight.new_full((), self.drop, dtype=torch.float64)
-        return 1 - self.rate.mean_keep()
+        blocks = f"{self.in_blocks}×{self.out_blocks}"
+        return f"{self.in_channels}, {self.out_channels}, blocks={blocks}, share={self.share}"
 
     def forward(
         self, x: Features, edge_index: Any, edge_weight: Tensor | None = None, *, seed: Seed = None
     ) -> Tensor:
-        """`x` is [N, in_channels], dense or sparse. `edge_index` is a `Graph`, for speed, or [2, E]."""
-        x, given = self._inputs(x, edge_index, edge_weight, seed)
-        looped = given.looped() if self.add_self_loops else given
-        normalized = (
-            looped if self.normalize is None else given.normalized(self.normalize, self.add_self_loops)
-        )
-        if not self.training or (self.rate is None and self.drop == 0):
-            return self._biased(self._mean(normalized, linear(x, self.lin.weight)))
+        """Returns [N, out_channels].
 
-        adjacency, key = looped if self.renormalize else normalized, as_key(seed, x.device)
-        mask = self._mask(adjacency, key)
+        Args:
+            x: [N, in_channels], dense or sparse.
+            edge_index: a `Graph`, for speed, or integers [2, E].
+            edge_weight: [E], in place of the graph's own weights.
+            seed: of the masks; None draws one from torch's generator.
+
+        >>> conv, x, edges = gq.nn.GDCConv(4, 2), torch.ones(3, 4), torch.tensor([[0, 1], [1, 2]])
+        >>> torch.equal(conv(x, edges, seed=0), conv(x, edges, seed=0))
+        True
+        """
+        x = checked_features(x, seed)
+        fit_width(self.lin, x)
+        inputs, adjacency = x.shape[-1], self._adjacency(adjacency_for(x, edge_index, edge_weight))
+        if inputs < self.in_blocks:
+            raise ValueError(f"x has {inputs} features, too few for {self.in_blocks} input blocks")
+        if not self._draws:
+            return biased(self._mean(adjacency, transformed(self.lin, x)), self.bias)
+
+        key = as_key(seed, x.device)  # block (i, o) draws as block i · out_blocks + o
+        mask = self._mask(adjacency, key, self.in_blocks * self.out_blocks)
         # All orders give the same sum, from the same draws. They are chosen by the columns aggregated.
-        if self.out_blocks == 1 < self.in_blocks and self.in_blocks * self.out_channels <= _NARROW:
-            return self._biased(self._all_blocks_at_once(adjacency, x, mask, key.samples))
-        if self.in_blocks * self.out_channels <= self.out_blocks * self.in_channels:
-            return self._biased(self._transform_first(adjacency, x, mask, key.samples))
-        return self._biased(self._aggregate_first(adjacency, x, mask, key.samples))
+        columns = self.in_blocks * self.out_channels
+        if self.out_blocks == 1 < self.in_blocks and columns <= _NARROW:
+            order = self._all_blocks_at_once
+        elif columns <= self.out_blocks * inputs or (self.in_blocks == 1 and not is_plain(self.lin)):
+            order = self._transform_first
+        else:
+            order = self._aggregate_first
+        return biased(order(adjacency, x, mask, key.samples), self.bias)
 
-    def _mean(self, adjacency: Adjacency, messages: Tensor) -> Tensor:
-        out = masked_product(adjacency, messages, None)
-        if self.rescale or self.renormalize or (self.rate is None and self.drop == 0):
-            return out
-        drop = self.drop_rate().to(out.dtype)
-        if self.keep_self_loops:
-            own = messages[: out.shape[0]]  # a block has more sources than targets
-            loops = adjacency.loop_weight(out.dtype).view(-1, *[1] * (own.dim() - 1))
-            return torch.lerp(out, loops * own, drop)
-        return out * (1 - drop)
+    def _weight(self, x: Features) -> Tensor:
+        """Blocks need the matrix itself. A `lin` that has to be called gives it for the identity."""
+        if is_plain(self.lin):
+            return self.lin.weight
+        dtype = next(self.lin.parameters()).dtype
+        return self.lin(torch.eye(x.shape[-1], dtype=dtype, device=x.device)).t().to(dtype)
 
-    def _mask(self, adjacency: Adjacency, key: Key) -> Mask:
-        """Block (i, o) draws as block i · out_blocks + o."""
-        blocks = self.in_blocks * self.out_blocks
-        options: Any = {"blocks": blocks, "share": SHARES[self.share], "keep_loops": self.keep_self_loops}
-        if self.rate is None:
-            return key.mask(self.drop, rescale=self.rescale, **options)
-        keep_logit = self.rate.sample_logit(key.child(0))
-        if self.arm_pass is None and not (self.sampling or key.samples):
-            return key.mask((-keep_logit).sigmoid(), temperature=self.temperature, **options)
-        # A hard mask passes no gradient to its rate, but the mean degrees that a block falls back on do.
-        mask = key.mask(
-            (-keep_logit if self._takes_means(adjacency) else -keep_logit.detach()).sigmoid(), **options
-        )
-        if self.arm_pass is not None:
-            if self.arm_pass.with_gradients and not torch.is_grad_enabled():
-                raise ValueError(
-                    "under arm_loss a layer cannot run without gradients, as checkpointing has it"
-                )
-            if self.arm_pass.antithetic:
-                return mask._replace(antithetic=True)
-            self.arm_pass.terms.append((keep_logit, draw_sum(adjacency.pattern, mask)))
-        return mask
+    def _terms(self, x: Features) -> Iterator[Tensor]:
+        if self.in_blocks == 1:
+            return iter([transformed(self.lin, x)])
+        return linear_by_block(x, self._weight(x), self.in_blocks)
 
     def _all_blocks_at_once(
         self, adjacency: Adjacency, x: Features, mask: Mask, samples: int | None
     ) -> Tensor:
         """One product puts each input block's term in columns of its own."""
-        weight = torch.block_diag(*self.lin.weight.split(block_widths(self.in_channels, self.in_blocks), 1))
+        weight = torch.block_diag(*self._weight(x).split(block_widths(x.shape[-1], self.in_blocks), 1))
         out = self._propagate(adjacency, for_each_sample(linear(x, weight), samples), mask)
         return functools.reduce(torch.add, out.chunk(self.in_blocks, -1))
 
@@ -192,39 +162,14 @@ class GDCConv(GraphLayer):
                 for_each_sample(messages, samples),
                 mask._replace(first_block=block * self.out_blocks),
             )
-            for block, messages in enumerate(linear_by_block(x, self.lin.weight, self.in_blocks))
+            for block, messages in enumerate(self._terms(x))
         )
         return sum(terms, start=next(terms))
 
     def _aggregate_first(self, adjacency: Adjacency, x: Features, mask: Mask, samples: int | None) -> Tensor:
-        dense = for_each_sample(densified(x, self.lin.weight.dtype), samples)
-        outs = []
-        for block, weight in enumerate(self.lin.weight.tensor_split(self.out_blocks)):
+        whole, outs = self._weight(x), []
+        dense = for_each_sample(densified(x, whole.dtype), samples)
+        for block, weight in enumerate(whole.tensor_split(self.out_blocks)):
             block_mask = mask._replace(blocks=self.in_blocks, first_block=block, block_step=self.out_blocks)
             outs.append(linear(self._propagate(adjacency, dense, block_mask), weight))
         return outs[0] if len(outs) == 1 else torch.cat(outs, dim=-1)
-
-    def _propagate(self, adjacency: Adjacency, x: Tensor, mask: Mask) -> Tensor:
-        if not self.renormalize:
-            return masked_product(adjacency, x, mask)
-        # The kept degrees are the same product, of ones.
-        ones = x.new_ones((*x.shape[:-1], mask.blocks), dtype=spec.compute_dtype(x.dtype))
-        degrees = masked_product(adjacency, ones, mask)
-        if self._takes_means(adjacency):
-            means = adjacency.mean_degrees(mask.drop)[len(degrees) :].to(degrees.dtype)
-            degrees = torch.cat([degrees, means.unsqueeze(1).expand(-1, mask.blocks)])
-        scale = inverse_power(degrees, 0.5 if self.normalize == "sym" else 1.0)
-        if mask.blocks > 1:
-            narrow, wider = divmod(x.shape[-1], mask.blocks)
-            runs = (
-                scale[..., :wider].repeat_interleave(narrow + 1, -1),
-                scale[..., wider:].repeat_interleave(narrow, -1),
-            )
-            scale = torch.cat(runs, dim=-1)
-        messages = x * scale if self.normalize == "sym" else x.to(scale.dtype)
-        out = masked_product(adjacency, messages, mask)
-        return (out * scale[: out.shape[0]]).to(x.dtype)
-
-    def _takes_means(self, adjacency: Adjacency) -> TypeGuard[Block]:
-        """Whether it needs the kept degrees of sources whose edges are not there to be drawn."""
-        return self.renormalize and self.normalize == "sym" and isinstance(adjacency, Block)

@@ -187,7 +187,7 @@ def test_bad_calls_are_named(new_layer):
 @pytest.mark.parametrize(
     ("layer", "options", "message"),
     [
-        (nn.GCNConv, {"in_channels": -1}, "in_channels must be at least 1"),
+        (nn.GCNConv, {"in_channels": 0}, "in_channels must be at least 1"),
         (nn.GCNConv, {"drop": 2}, "drop must be a probability"),
         (nn.GATConv, {"heads": 0}, "heads must be at least 1"),
         (nn.GATConv, {"negative_slope": torch.inf}, "negative_slope must be finite"),
