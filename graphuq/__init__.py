@@ -11,6 +11,7 @@ from .graph.gkde import gkde_prior
 from .models.fitting import fit
 from .models.model import Model, load_model
 from .models.prediction import Prediction
+from .pyg import accelerate
 
 # isort: split
 from . import _compat  # last, since it adds old names to the modules above
@@ -25,6 +26,7 @@ __all__ = [
     "Graph",
     "Model",
     "Prediction",
+    "accelerate",
     "calibration",
     "data",
     "diagnostics",
