@@ -8,7 +8,7 @@ from torch_geometric.utils import add_remaining_self_loops
 
 from graphuq import Graph, nn, ops
 from graphuq.core.keys import as_key
-from graphuq.nn.gdc import SHARES
+from graphuq.nn.propagate import SHARES
 from graphuq_kernels.reference.draws import gates
 
 from ..ops.plain import NODES, assert_same_function, dense, messy_edges, messy_graph, randn
@@ -134,7 +134,7 @@ def test_eval_mode_is_the_mean_of_the_hard_masks(options, device):
     conv, graph = gdc(device, **options), messy_graph(device)
     x = torch.rand(NODES, 5, dtype=torch.float64, device=device)
     torch.nn.init.uniform_(conv.lin.weight)
-    with nn.bayesian.predicting(conv, sample=True):
+    with nn.modes.predicting(conv, sample=True):
         samples = torch.stack([conv(x, graph) for _ in range(300)])
     error = conv.eval()(x, graph) - samples.mean(0)
     assert (error.abs() <= 4 * samples.std(0) / len(samples) ** 0.5 + 1e-12).all()
