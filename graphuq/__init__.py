@@ -9,7 +9,8 @@ from .data import Dataset, load, read_graph, synthetic_graph
 from .graph import Graph
 from .graph.gkde import gkde_prior
 from .models.fitting import fit
-from .models.model import Model, load_model
+from .models.loading import load_model
+from .models.model import Model
 from .models.prediction import Prediction
 from .pyg import accelerate
 

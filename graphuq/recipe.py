@@ -77,13 +77,28 @@ class Recipe:
     monte_carlo: bool = False
     samples: int = 500
     sample_dropout: bool = True
+    # Later settings come last, and their defaults change nothing
+    ensemble: int = 1
+    hops: int = 10
+    teleport: float = 0.1
+    latent: int = 16
+    flow_steps: int = 10
+    entropy_weight: float = 1e-4
 
     def __post_init__(self) -> None:
         for name in SETTING_TYPES:
             object.__setattr__(self, name, checked_setting(name, getattr(self, name)))
-        for name in ("dropout", "attention_dropout", "sampling_attention_dropout", "drop", "averaging"):
+        for name in (
+            "dropout",
+            "attention_dropout",
+            "sampling_attention_dropout",
+            "drop",
+            "averaging",
+            "teleport",
+        ):
             check_probability(name, getattr(self, name))
-        check_count("layers", self.layers, most=_MOST_LAYERS)
+        for name, most in _MOST.items():
+            check_count(name, getattr(self, name), most=most)
         for name in ("lr", "sigma"):
             if getattr(self, name) == 0:
                 raise ValueError(f"{name} must be above 0")
@@ -106,7 +121,7 @@ class Recipe:
 
 SETTING_TYPES: dict[str, Any] = typing.get_type_hints(Recipe)
 BATCH_DEFAULTS = {"batch_size": 512, "fanout": 10}
-_MOST_LAYERS = 1000
+_MOST = {"layers": 1000, "hops": 1000, "flow_steps": 1000, "ensemble": 100}
 _MAY_BE_ZERO = ("kl_ramp", "teacher_ramp")
 
 

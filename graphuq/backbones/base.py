@@ -36,6 +36,7 @@ class Backbone(torch.nn.Module, ABC):
     """From scaled features to [N, outputs]. It is built as `row(recipe, inputs, outputs)`."""
 
     settings: ClassVar[frozenset[str]]  # the fields of the recipe that it reads
+    tolerated: ClassVar[frozenset[str]] = frozenset()  # others that a named recipe may bring, with no warning
     bag_of_words: ClassVar[str] = "row"  # how `features="auto"` scales sparse counts for it
     ignores_weights: ClassVar[str] = ""  # why, if it does not read the edges' weights
 
@@ -98,6 +99,9 @@ class Backbone(torch.nn.Module, ABC):
             return loss
         divergence = torch.stack([rate.kl() for rate in rates]).sum()
         return loss + self.recipe.kl_weight * ramp(epoch, self.recipe.kl_ramp) * divergence
+
+    def review(self, inputs: Any, key: Key) -> None:
+        """Once it is trained, warns of whatever would make its uncertainty mislead."""
 
     @contextlib.contextmanager
     def predicting(self, sample: bool = False) -> Iterator[Self]:

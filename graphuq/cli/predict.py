@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from ..calibration import check_coverage
-from ..models.model import load_model
+from ..models.loading import load_model
 from ..models.prediction import check_table_path
 from . import files
 from .options import Coverage, Device, Neighbours, SavedModel, Seed, parse_fanout

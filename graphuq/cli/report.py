@@ -8,7 +8,7 @@ import typer
 
 from ..calibration import check_coverage
 from ..core.files import check_writable, is_stream, write_text
-from ..models.model import load_model
+from ..models.loading import load_model
 from . import files
 from .options import Coverage, Device, SavedModel, Seed
 

@@ -32,6 +32,7 @@ class Head(ABC):
     """`out` is a backbone's [N, K], and `teacher` holds log-probabilities of the same shape."""
 
     settings: ClassVar[frozenset[str]] = frozenset()  # the fields of the recipe that it reads
+    reads_magnitude: ClassVar[bool] = False  # adding one number to a whole row changes its meaning
 
     def __init__(self, recipe: Recipe):
         self.recipe = recipe

@@ -16,6 +16,7 @@ from .base import Head, Picks, Targets
 
 class Dirichlet(Head):
     settings = names("teacher teacher_weight teacher_ramp teacher_epochs prior_weight sigma")
+    reads_magnitude = True
 
     def targets(self, data: Dataset, classes: int) -> Targets:
         targets = super().targets(data, classes)

@@ -1,14 +1,17 @@
 """Networks with their ways of fitting. A method is a file here and a row below."""
 
+from ..backbones.custom import Factory
 from ..recipe import Recipe
 from .base import Method
 from .blend import Blend
+from .ensemble import Ensemble
+from .gpn import GPN
 from .standard import Standard
 
 # A recipe has the first that takes it.
-METHODS: dict[str, type[Method]] = {"blend": Blend, "standard": Standard}
+METHODS: dict[str, type[Method]] = {"ensemble": Ensemble, "blend": Blend, "gpn": GPN, "standard": Standard}
 
 
-def method_of(recipe: Recipe) -> Method:
+def method_of(recipe: Recipe, factory: Factory | None = None) -> Method:
     """It refuses a recipe whose settings do not go together."""
-    return next(row for row in METHODS.values() if row.takes(recipe))(recipe)
+    return next(row for row in METHODS.values() if row.takes(recipe))(recipe, factory)

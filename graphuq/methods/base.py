@@ -1,5 +1,6 @@
 """What a method is."""
 
+import contextlib
 from abc import ABC, abstractmethod
 from typing import Any
 
@@ -7,17 +8,21 @@ import torch
 from torch import Tensor
 
 from ..backbones.costs import Costs, Shape
+from ..backbones.custom import Factory
+from ..core.initialising import Initialising
 from ..core.keys import Key
 from ..graph import Graph
 from ..graph.sampling import Sampler
+from ..nn.modes import seeded
 from ..ops import Uncertainty
 from ..ops.features import Features
-from ..recipe import Recipe
+from ..recipe import Recipe, names
 from ..training.loop import History
 from ..training.task import Task
 
 # Streams under one seed.
-TRAINING, TEACHING, PREDICTING, CALIBRATING, CONFORMING = range(5)
+TRAINING, TEACHING, PREDICTING, CALIBRATING, CONFORMING, MEMBERS = range(6)
+COMMON_SETTINGS = names("backbone features ensemble")
 
 Inputs = tuple[Features, Graph]  # scaled, and on the network's device
 
@@ -33,8 +38,8 @@ class Method(ABC):
     is_random = True  # and they may differ
     stops_early = True  # validation nodes choose the epoch
 
-    def __init__(self, recipe: Recipe):
-        self.recipe = recipe
+    def __init__(self, recipe: Recipe, factory: Factory | None = None):
+        self.recipe, self.factory = recipe, factory
 
     @staticmethod
     @abstractmethod
@@ -66,6 +71,10 @@ class Method(ABC):
     @abstractmethod
     def costs(self, shape: Shape, is_sparse: bool) -> Costs:
         """`is_sparse` is whether the scaled features are."""
+
+    def initialising(self, seed: int) -> contextlib.AbstractContextManager[Any]:
+        """Inside, `build` draws from the seed. A user's code knows only torch's own generator."""
+        return Initialising(seed) if self.factory is None else seeded(seed, torch.device("cpu"))
 
     def per_hop(self, fanout: Any) -> tuple[int, ...]:
         """A fanout for each hop, from the last. It refuses where sampled neighbours would be wrong."""

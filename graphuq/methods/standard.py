@@ -8,9 +8,9 @@ from torch import Tensor
 
 from ..backbones import BACKBONES, Backbone
 from ..backbones.costs import Costs, Shape
+from ..backbones.custom import Factory, check_apart
 from ..backbones.replicas import is_as_built
 from ..core.checks import check_choice
-from ..core.initialising import Initialising
 from ..core.keys import Key, as_key
 from ..graph import Graph
 from ..graph.sampling import Sampler
@@ -21,11 +21,11 @@ from ..training.batches import BatchTrainer
 from ..training.loop import History
 from ..training.task import Task
 from ..training.trainer import BaseTrainer, Trainer
-from .base import TEACHING, TRAINING, Inputs, Method
+from .base import COMMON_SETTINGS, TEACHING, TRAINING, Inputs, Method
 from .monte_carlo import sample_in_chunks
 
-_SETTINGS = names(
-    "backbone head features weight_decay lr epochs select patience validate_every averaging "
+_SETTINGS = COMMON_SETTINGS | names(
+    "head weight_decay lr epochs select patience validate_every averaging "
     "batch_size fanout monte_carlo samples"
 ).union(*(head.settings for head in HEADS.values()))  # another head's only warn
 _AS_A_TEACHER = {
@@ -39,8 +39,8 @@ _AS_A_TEACHER = {
 
 
 class Standard(Method):
-    def __init__(self, recipe: Recipe):
-        super().__init__(recipe)
+    def __init__(self, recipe: Recipe, factory: Factory | None = None):
+        super().__init__(recipe, factory)
         check_choice("backbone", recipe.backbone, BACKBONES)
         check_choice("head", recipe.head, HEADS)
         self.row, self.head = BACKBONES[recipe.backbone], HEADS[recipe.head](recipe)
@@ -48,17 +48,20 @@ class Standard(Method):
         self.settings, self.traits = _SETTINGS | self.row.settings, self.row.traits_for(recipe)
         self.bag_of_words, self.ignores_weights = self.row.bag_of_words, self.row.ignores_weights
         self.samples, self.is_random = recipe.monte_carlo, self.row.is_random(recipe)
-        self.stops_early = recipe.select != "last"
+        self.tolerated, self.stops_early = self.row.tolerated, recipe.select != "last"
 
     @staticmethod
     def takes(recipe: Recipe) -> bool:
         return True
 
     def build(self, features: int, classes: int) -> Backbone:
-        return self.row(self.recipe, features, classes)
+        given = () if self.factory is None else (self.factory,)
+        return self.row(self.recipe, features, classes, *given)
 
     def fit(self, network: Backbone, task: Task) -> History:
-        return self.trainer(network, task).run()
+        history = self.trainer(network, task).run()
+        network.review(task.inputs, task.key)
+        return history
 
     def trainer(self, network: Backbone, task: Task) -> BaseTrainer:
         """Ready for its first epoch, its teacher trained if it is to be."""
@@ -74,16 +77,19 @@ class Standard(Method):
         if recipe.teacher != "none":
             teaching = task.child(TEACHING, "teacher")
             teacher = start(self.new_teacher(teaching), teaching, None)
+            check_apart([network, teacher.backbone])
             if recipe.teacher == "pretrained":
                 teacher.run()
         return start(network, task.child(TRAINING), teacher)
 
     def new_teacher(self, task: Task) -> Backbone:
         """The plain classifier on the same backbone, with a schedule of its own."""
-        method = Standard(self.recipe.updated(_AS_A_TEACHER | {"epochs": self.recipe.teacher_epochs}))
-        with Initialising(task.key.torch_seed()):
+        method = Standard(
+            self.recipe.updated(_AS_A_TEACHER | {"epochs": self.recipe.teacher_epochs}), self.factory
+        )
+        with self.initialising(task.key.torch_seed()):
             teacher = method.build(task.data.x.shape[1], task.classes)
-        return teacher.to(task.key.seed.device)
+        return teacher.to(task.key.seed.device, torch.float32)
 
     @torch.no_grad()
     def measure(

@@ -99,6 +99,12 @@ def _auto(dataset: str | None, asked: Settings) -> Settings:
     return {"backbone": "blend", "hidden": 32, "dropout": 0.3, "lr": 0.02, "epochs": 150, "patience": 40}
 
 
+def _gpn(dataset: str | None, asked: Settings) -> Settings:
+    """The authors', for every graph."""
+    network = {"backbone": "gpn", "hidden": 64, "weight_decay": 1e-3}
+    return network | {"select": "loss", "epochs": UNTIL_IT_STOPS, "patience": 50, "validate_every": 1}
+
+
 DEFAULT = "auto"
 RECIPES = {
     DEFAULT: (_auto, _DIRICHLET | _SAMPLED | {"select": "loss", "samples": 32}),
@@ -125,6 +131,7 @@ RECIPES = {
     "gcn-bbde-arm": (_learnt_gdc, _ARM),
     "gcn-bbgdc-arm": (_learnt_gdc, _BLOCKS | _ARM),
     "s-bgdc-t-k": (_learnt_gdc, _BLOCKS | _WITH_PRIOR),
+    "gpn": (_gpn, _DIRICHLET),
 }
 
 

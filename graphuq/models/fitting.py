@@ -7,12 +7,15 @@ from typing import Any
 
 import torch
 
+from ..backbones import custom
+from ..backbones.custom import Factory
 from ..core.checks import check_device
 from ..core.forks import fork_safe
 from ..core.keys import as_key
 from ..core.ranks import Ranks, join_ranks, join_ranks_beside
 from ..data import as_dataset
 from ..graph import Graph
+from ..methods import method_of
 from ..methods.monte_carlo import sharing_samples
 from ..training.checkpoint import SECONDS, Checkpoint, Job, read_checkpoint
 from .catalogue import DEFAULT, find_recipe
@@ -30,6 +33,7 @@ def fit(
     data: Any,
     model: str = DEFAULT,
     *,
+    backbone: str | Factory | None = None,
     seed: int | None = None,
     device: torch.device | str | None = None,
     progress: bool = False,
@@ -38,21 +42,35 @@ def fit(
     distributed: bool = False,
     **settings: Any,
 ) -> Model:
-    """Trains the named recipe on a `Dataset`, PyG `Data` or NetworkX graph; keywords override its settings.
+    """Trains a recipe, and calibrates it. Test labels play no part.
 
-    Test labels play no part. The settings `batch_size` and `fanout` train on sampled mini-batches.
+    >>> data = gq.synthetic_graph(200, 1000, 8, 3)
+    >>> model = gq.fit(data, "s-bgcn", seed=0, epochs=20)
+    >>> model.recipe.head, model.num_classes
+    ('dirichlet', 3)
 
     Args:
+        data: a `Dataset`, PyG `Data` or NetworkX graph.
+        model: the recipe's name. docs/models.md lists them.
+        backbone: a network in place of the recipe's own: its name, or a function `make(inputs, outputs)`
+            that builds a new torch module. That is called as `module(x, edge_index)`, with dense scaled
+            features, and returns [nodes, outputs] with no softmax.
         seed: fixes the initial weights and every mask. Without one, the checkpoint supplies it, or else
             torch's generator.
         device: by default the data's. Among ranks, GPU 0 then stands for each rank's own.
+        progress: show a bar on a terminal.
         checkpoint: a file to keep the state of training in. If it exists, the same call goes on from there
             and ends as an unbroken one would.
         checkpoint_seconds: the least time between two writes, which happen at the end of an epoch.
         distributed: share the mini-batches among the ranks of torch's default process group, which is
             started from torchrun's environment if need be. Every rank must make this call on the same
             data, and all get the same model. Only rank 0 touches the checkpoint.
+        settings: override the recipe's. `ensemble=5` fits five members, and `batch_size` and `fanout` train
+            on sampled mini-batches.
     """
+    factory = None if backbone is None or isinstance(backbone, str) else custom.checked_factory(backbone)
+    if backbone is not None:
+        settings["backbone"] = backbone if factory is None else custom.NAME
     if device is None:
         ranks, target = join_ranks_beside(distributed, _device_of(data))
     else:
@@ -76,14 +94,16 @@ def fit(
         ranks.check_agreed(job.facts())
         if saved and is_same_graph(saved.job.graph, fingerprint, data):  # which may be of version 1's kind
             saved = saved._replace(job=saved.job._replace(graph=fingerprint))
-        keeper = Checkpoint(job, saved, path, checkpoint_seconds)
 
         if recipe.batch_size is None:
             data = data.to(key.seed.device)
-        fitted = new_model(data, recipe, key)
+        fitted = new_model(data, recipe, key, factory)
+        if outline := custom.outline_of(fitted):
+            ranks.check_agreed(outline)
+        keeper = Checkpoint(job._replace(module=outline), saved, path, checkpoint_seconds)
         title = model if progress and not ranks.rank else None
         task = new_task(fitted, data, key, ranks=ranks, checkpoint=keeper, title=title)
-        fitted.epoch, fitted.history = fitted.method.fit(fitted.backbone, task)
+        fitted.epoch, fitted.history = method_of(fitted.recipe, factory).fit(fitted.backbone, task)
         fitted.zero_grad()
         _take_the_first_ranks(fitted, ranks)
         with sharing_samples(ranks):

@@ -3,11 +3,12 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from ..backbones import BACKBONES
 from ..data import Dataset
 from ..data.ignored import warn_ignored
 from ..methods import Method, method_of
 from ..recipe import EVERY_NEIGHBOUR, Recipe
-from .catalogue import find_recipe
+from .catalogue import DEFAULT, find_recipe
 
 _DEFAULT_COVERAGE = 0.9
 
@@ -31,7 +32,7 @@ RULES = (
     Rule("keep_self_loops", lambda r, m: r.renormalize and not r.keep_self_loops, "renormalize keeps them"),
     Rule(
         "estimator temperature rate_prior kl_weight kl_ramp l2_weighting",
-        lambda r, m: r.learn == "none",
+        lambda r, m: r.learn == "none" and "learn" in m.settings,
         "no drop rate is learnt (learn='none')",
     ),
     Rule("temperature", lambda r, m: r.estimator == "arm", "ARM draws hard masks"),
@@ -117,13 +118,17 @@ def warn_in_predicting(
 
 def _lost_with_the_backbone(model: str, recipe: Recipe) -> dict[str, str]:
     """What a named recipe sets for its own backbone, where the caller has chosen another."""
-    if recipe.backbone == find_recipe(model, None, {}).backbone:
+    named = find_recipe(model, None, {})
+    if recipe.backbone == named.backbone:
         return {}
     method = method_of(recipe)
     foreign = vars(recipe).keys() - method.settings - method.tolerated
     reason = f"a {recipe.backbone} backbone lacks these settings of {model}"
     plain = vars(Recipe())
-    return {name: reason for name, value in vars(recipe).items() if name in foreign and value != plain[name]}
+    lost = {name: reason for name, value in vars(recipe).items() if name in foreign and value != plain[name]}
+    if model != DEFAULT and named.backbone not in BACKBONES:
+        lost[model] = f"a {recipe.backbone} backbone replaces the network that makes that model what it is"
+    return lost
 
 
 def _ignored_weights(recipe: Recipe, data: Dataset) -> dict[str, str]:

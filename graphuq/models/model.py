@@ -14,8 +14,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..backbones.custom import Factory, outline_of
 from ..calibration import ApsScores, check_coverage, fit_temperature, threshold_or_warning
-from ..core.checks import check_count, check_device
+from ..core.checks import check_count
 from ..core.class_checks import checked_nodes
 from ..core.forks import fork_safe
 from ..core.hashing import hash_tensors
@@ -33,7 +34,7 @@ from ..ops.features import Features
 from ..preprocessing.scaling import Scaler
 from ..recipe import BATCH_DEFAULTS, EVERY_NEIGHBOUR, Recipe
 from .fingerprint import graph_fingerprint, is_same_graph
-from .folder import read_folder, write_folder
+from .folder import write_folder
 from .ignored import warn_in_predicting
 from .memory import check_predicting
 from .prediction import Prediction
@@ -71,18 +72,32 @@ class Calibration:
 class Model(torch.nn.Module):
     """What `fit` and `load_model` return.
 
+    Args:
+        recipe: the settings that it is fitted with.
+        num_features, num_classes: the widths of its input and of its output.
+        factory: what `fit` takes as `backbone`, for a module of your own.
+
     Attributes:
-        recipe: the settings that it was fitted with.
         epoch: the epoch whose weights it holds.
         history: one dict per validation, of `epoch`, `loss` and whatever else was measured then.
         class_names: the name of each of its `num_classes` classes, or None where they have only numbers.
+        backbone: its network. `backbone.module` is your own module, where you gave one.
+
+    >>> data = gq.synthetic_graph(200, 1000, 8, 3)
+    >>> model = gq.fit(data, "gcn", seed=0, epochs=10)
+    >>> model.epoch, model.predict(data).probs.shape
+    (10, torch.Size([200, 3]))
     """
 
-    def __init__(self, recipe: Recipe, num_features: int, num_classes: int):
+    initial_seed = (
+        0  # of its weights. A user's module may draw what no state_dict holds, so it is built alike
+    )
+
+    def __init__(self, recipe: Recipe, num_features: int, num_classes: int, factory: Factory | None = None):
         super().__init__()
         self.recipe, self.num_features, self.num_classes = recipe, num_features, num_classes
         self.scaler = Scaler(recipe.features, num_features)
-        self.backbone = self.method.build(num_features, num_classes)
+        self.backbone = method_of(recipe, factory).build(num_features, num_classes)
         self.epoch = 0
         self.history: list[dict[str, Any]] = []
         self.class_names: Sequence[Name] | None = None
@@ -112,6 +127,11 @@ class Model(torch.nn.Module):
         distributed: bool = False,
     ) -> Prediction:
         """Classes and uncertainty for every node, on the model's device. No label of the data is read.
+
+        >>> data = gq.synthetic_graph(200, 1000, 8, 3)
+        >>> result = gq.fit(data, "s-bgcn", seed=0, epochs=10).predict(data, samples=20, seed=0)
+        >>> result.label.shape, result.vacuity.shape
+        (torch.Size([200]), torch.Size([200]))
 
         Args:
             data: a `Dataset`, PyG `Data` or NetworkX graph with the features that the model was fitted to.
@@ -178,11 +198,21 @@ class Model(torch.nn.Module):
 
     @fork_safe
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes a folder for `load_model`. An earlier model there stays whole until this one is."""
-        description = {name: getattr(self, name) for name in _SAVED}
+        """Writes a folder for `load_model`. An earlier model there stays whole until this one is.
+
+        >>> import tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     gq.fit(gq.synthetic_graph(200, 1000, 8, 3), "gcn", epochs=5).save(folder)
+
+        Args:
+            path: the folder, which is made if need be.
+        """
+        description = {name: getattr(self, name) for name in SAVED}
         description |= {name: dataclasses.asdict(getattr(self, name)) for name in ("recipe", "calibration")}
         # Apart from the recipe, as they have been since version 1. Prediction needs neither.
         description["batches"] = {name: description["recipe"].pop(name) for name in BATCH_DEFAULTS}
+        if outline := outline_of(self):
+            description["module"] = {"seed": self.initial_seed, "outline": outline}
         write_folder(Path(path).expanduser(), description, self.state_dict())
 
     def inputs(self, data: Dataset) -> tuple[Features, Graph]:
@@ -242,41 +272,5 @@ class Model(torch.nn.Module):
         return scores.map(lambda rows: rows <= threshold)
 
 
-_NAMES = ("class_names", "feature_names", "fitted_on")
-_SAVED = ("num_features", "num_classes", "epoch", "history", "reading", *_NAMES)
-
-
-@fork_safe
-def load_model(path: str | os.PathLike[str], *, device: torch.device | str = "cpu") -> Model:
-    """A model that `Model.save` wrote. It predicts exactly as it did then."""
-    folder, target = Path(path).expanduser(), check_device(device)
-    description, tensors = read_folder(folder)
-    try:
-        recipe = Recipe(**description["recipe"], **description.get("batches", {}))
-        with torch.device("meta"):  # nothing is allocated on the description's word alone
-            model = Model(recipe, description["num_features"], description["num_classes"])
-        model.load_state_dict(tensors, assign=True)
-        for name in _SAVED:
-            value = description[name]
-            setattr(model, name, tuple(value) if name in _NAMES and value is not None else value)
-        model.calibration = Calibration(**description["calibration"])
-        _check_loaded(model)
-    except (KeyError, TypeError, ValueError, OverflowError, RuntimeError) as error:
-        cause = f"it lacks {error}" if isinstance(error, KeyError) else " ".join(str(error).split())
-        raise ValueError(f"the model in {folder} is damaged: {cause}") from None
-    return model.to(target).eval()
-
-
-def _check_loaded(model: Model) -> None:
-    model.calibration.check(model.num_classes)
-    for names, count in ((model.class_names, model.num_classes), (model.feature_names, model.num_features)):
-        if names is not None and len(names) != count:
-            raise ValueError(f"it has {len(names)} names where {count} belong")
-    every_name = (*(model.class_names or ()), *(model.feature_names or ()), *model.fitted_on)
-    if not all(isinstance(name, Name) for name in every_name):
-        raise ValueError("a name is neither text nor a number")
-    reading = model.reading or {}
-    if not isinstance(reading, dict) or not (
-        isinstance(reading.get("columns"), list | None) and isinstance(reading.get("keys"), dict | None)
-    ):
-        raise ValueError("it does not say how its data was read")
+NAMES = ("class_names", "feature_names", "fitted_on")
+SAVED = ("num_features", "num_classes", "epoch", "history", "reading", *NAMES)

@@ -27,22 +27,43 @@ _NUMBER = re.compile(r" *[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)? *")
 
 @dataclass(frozen=True)
 class Prediction(Uncertainty):
-    """The measures of `Uncertainty`, and what to act on. Tensors are in the data's node order."""
+    """The measures of `Uncertainty`, and what to act on. Tensors are in the data's node order.
 
-    label: Tensor  # the likeliest class
-    calibrated_probs: Tensor  # `probs` after temperature scaling
-    confidence: Tensor  # the label's calibrated probability
-    prediction_set: Tensor | None  # bool [N, K]; None if the data had no calibration mask
-    error_score: Tensor  # higher where the label is likelier to be wrong
-    ood_score: Tensor  # higher where the node is likelier to be of an unseen class
-    calibration_applies: bool  # False for a graph or features other than the model was fitted to
-    drop_rates: Tensor | None  # one per layer, where they are learnt
+    Attributes:
+        label: the likeliest class.
+        calibrated_probs: `probs` after temperature scaling.
+        confidence: the label's calibrated probability.
+        prediction_set: bool [N, K]; None if the data had no calibration mask.
+        error_score: higher where the label is likelier to be wrong.
+        ood_score: higher where the node is likelier to be of an unseen class.
+        calibration_applies: False for a graph or features other than the model was fitted to.
+        drop_rates: one per layer, where they are learnt.
+
+    >>> data = gq.synthetic_graph(200, 1000, 8, 3)
+    >>> result = gq.fit(data, "s-bgcn", seed=0, epochs=10).predict(data, samples=20)
+    >>> result.error_score.topk(5).indices.shape  # the nodes to check first
+    torch.Size([5])
+    """
+
+    label: Tensor
+    calibrated_probs: Tensor
+    confidence: Tensor
+    prediction_set: Tensor | None
+    error_score: Tensor
+    ood_score: Tensor
+    calibration_applies: bool
+    drop_rates: Tensor | None
     _ids: Sequence[Name] | None = field(repr=False)
     _class_names: Sequence[Name] | None = field(repr=False)
     _row_order: Tensor | None = field(repr=False)
 
     def to_frame(self) -> pd.DataFrame:
-        """A row per node, in the order of the node table, with ids and labels as they were given."""
+        """A row per node, in the order of the node table, with ids and labels as they were given.
+
+        >>> data = gq.synthetic_graph(200, 1000, 8, 3)
+        >>> list(gq.fit(data, "gcn", epochs=5).predict(data).to_frame())[:3]
+        ['id', 'prediction', 'confidence']
+        """
         import pandas as pd
 
         nodes, classes = self.probs.shape
@@ -70,6 +91,14 @@ class Prediction(Uncertainty):
         """Writes `to_frame()` as Parquet if the name ends in .parquet, and otherwise as CSV or TSV.
 
         Parquet is exact. In the others, a text that a spreadsheet would run gets an apostrophe first.
+
+        >>> import tempfile
+        >>> data = gq.synthetic_graph(200, 1000, 8, 3)
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     gq.fit(data, "gcn", epochs=5).predict(data).save(f"{folder}/predictions.csv")
+
+        Args:
+            path: a file, which is replaced once the new one is whole, or a stream such as /dev/stdout.
         """
         path = Path(path).expanduser()
         check_table_path(path)

@@ -2,7 +2,9 @@
 
 from typing import Any
 
-from ..core.initialising import Initialising
+import torch
+
+from ..backbones.custom import Factory
 from ..core.keys import Key
 from ..data import Dataset
 from ..methods import method_of
@@ -15,7 +17,7 @@ from .model import Model
 _MOST_CLASSES = 10_000
 
 
-def new_model(data: Dataset, recipe: Recipe, key: Key) -> Model:
+def new_model(data: Dataset, recipe: Recipe, key: Key, factory: Factory | None = None) -> Model:
     """On the key's device."""
     labels = data.y[data.train_mask]
     if (distinct := len(labels.unique())) < 2:
@@ -29,9 +31,11 @@ def new_model(data: Dataset, recipe: Recipe, key: Key) -> Model:
     if recipe.features == "auto":
         recipe = recipe.updated({"features": choose_scaling(data.x, method_of(recipe).bag_of_words)})
 
-    with Initialising(key.child(TRAINING).torch_seed()):
-        model = Model(recipe, data.x.shape[1], classes)
-    model.to(data.graph.device)
+    seed = key.child(TRAINING).torch_seed()
+    with method_of(recipe, factory).initialising(seed):
+        model = Model(recipe, data.x.shape[1], classes, factory)
+    model.initial_seed = seed
+    model.to(data.graph.device, torch.float32)
     model.scaler.fit(data.x)
     model.to(key.seed.device)
     model.class_names = None if data.class_names is None else tuple(data.class_names[:classes])

@@ -37,5 +37,5 @@ class Adam:
         """By the gradients that the weights hold. Call it without autograd."""
         for group, decay in self._groups:
             if weights := [weight for weight in group if weight.grad is not None]:
-                grads = [weight.grad for weight in group if weight.grad is not None]
+                grads = [weight.grad.to_dense() for weight in group if weight.grad is not None]
                 adam_step_(weights, grads, (self._state[weight] for weight in weights), self._lr, decay)

@@ -37,6 +37,7 @@ class Job(NamedTuple):
     recipe: Recipe
     graph: str  # a hash of the edges and the features
     labels: str  # a hash of the split, and of the labels that fitting reads
+    module: Mapping[str, str] = {}  # the outline of a user's own backbone
 
     def facts(self) -> dict[str, Any]:
         """The seed comes before the split, which it may have drawn."""
@@ -44,7 +45,9 @@ class Job(NamedTuple):
             "edges or features": self.graph.encode(),
             "seed": self.seed,
             "labels or splits": self.labels.encode(),
-        } | dataclasses.asdict(self.recipe)
+            **dataclasses.asdict(self.recipe),
+            **self.module,
+        }
 
 
 @dataclasses.dataclass

@@ -117,10 +117,12 @@ class _Run:
 
 
 class _Average:
-    """An exponential moving average of the weights, which wavers less from epoch to epoch than they do."""
+    """An exponential moving average of the weights and of batch norm's statistics, which wavers less."""
 
     def __init__(self, network: torch.nn.Module, decay: float):
-        self.decay, self.weights = decay, list[Tensor](network.parameters() if decay else ())
+        norms = [module for module in network.modules() if getattr(module, "track_running_stats", False)]
+        statistics = [own for norm in norms for own in norm.buffers(recurse=False) if own.is_floating_point()]
+        self.decay, self.weights = decay, [*network.parameters(), *statistics] if decay else []
         self.means = [weight.detach().clone() for weight in self.weights]
 
     def update(self, epoch: int) -> None:

@@ -11,7 +11,7 @@ from ...preprocessing.scaling import LARGE_BYTES
 from ...recipe import Recipe, names
 from ...training.loop import History
 from ...training.task import Task
-from ..base import TRAINING, Inputs, Method
+from ..base import COMMON_SETTINGS, TRAINING, Inputs, Method
 from .context import EDGES_AT_ONCE
 from .fitting import fit_experts
 from .network import Experts
@@ -19,12 +19,12 @@ from .ood import scorer_floats
 
 
 class Blend(Method):
-    settings = names("backbone features hidden dropout lr epochs patience validate_every samples")
+    settings = COMMON_SETTINGS | names("hidden dropout lr epochs patience validate_every samples")
     tolerated = names("head select averaging monte_carlo")
     bag_of_words = "tf-idf"
 
-    def __init__(self, recipe: Recipe):
-        super().__init__(recipe)
+    def __init__(self, recipe: Recipe, factory: None = None):
+        super().__init__(recipe, factory)
         self.is_random = recipe.dropout > 0
 
     @staticmethod
