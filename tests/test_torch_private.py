@@ -188,3 +188,9 @@ def test_dispatch_mode():
         torch.ones(1)
     assert seen == [torch.ops.aten.ones.default]
     assert not hasattr(Naming.__torch_dispatch__, "__wrapped__")  # by what would import the compiler
+
+
+def test_is_transforms_own():
+    outside = torch.ones(1)
+    owned = torch.vmap(lambda x: x * private.is_transforms_own(x) + private.is_transforms_own(outside))
+    assert owned(outside) == 1

@@ -34,12 +34,16 @@ def is_traced() -> bool:
     return torch.compiler.is_compiling() or torch_private.are_transforms_active()
 
 
+def is_transformed() -> bool:
+    """Under a transform that runs now, and is not being compiled."""
+    return not torch.compiler.is_compiling() and torch_private.are_transforms_active()
+
+
 def may_go_back(*tensors: torch.Tensor) -> bool:
     """Whether a backward pass may follow. Under `vmap`, a tensor does not tell."""
     if not torch.is_grad_enabled():
         return False
-    is_transformed = not torch.compiler.is_compiling() and is_traced()
-    return is_transformed or any(tensor.requires_grad for tensor in tensors)
+    return torch_private.are_transforms_active() or any(tensor.requires_grad for tensor in tensors)
 
 
 def _plain_keys(device: str, inference: bool) -> int:
@@ -105,13 +109,12 @@ def differentiable(op: Any, setup: Callable[..., None], backward: Callable[..., 
 
     def call(*arguments: Any) -> Any:
         if is_traced():
-            is_ours = not torch.compiler.is_compiling() and torch_private.is_under_func_grad()
-            return (transformable if is_ours else op)(*arguments)
+            return (transformable if torch_private.is_under_func_grad() else op)(*arguments)
         if torch.is_grad_enabled() and torch_private.any_requires_grad(*arguments):
             return apply(*arguments)
         return below_autograd(*arguments)
 
-    transformable = transforms.for_func_grad(op, call, below_autograd, setup, backward)
+    transformable = transforms.for_func_grad(op, call, setup, backward)
     return call
 
 

@@ -20,6 +20,7 @@ are_transforms_active = torch._C._are_functorch_transforms_active
 assert_async = torch._assert_async
 below_autograd = torch._C._AutoDispatchBelowAutograd
 foreach_lerp_ = torch._foreach_lerp_
+is_transforms_own = _functorch.is_functorch_wrapped_tensor
 map_instances = _pytree.tree_map_only
 outside_transforms = pyfunctorch.temporarily_clear_interpreter_stack
 wrapper_tensor = Tensor._make_wrapper_subclass
@@ -30,16 +31,20 @@ def in_forward_mode() -> bool:
 
 
 def is_under_func_grad() -> bool:
-    """Under `torch.func.grad`, `vjp` or what is made of them, at any depth."""
-    return any(
-        level.key() == _functorch.TransformType.Grad for level in _functorch.get_interpreter_stack() or ()
-    )
+    """Under `torch.func.grad`, `vjp` or what is made of them, at any depth. The compiler can trace this."""
+    if not are_transforms_active():
+        return False
+    level = pyfunctorch.retrieve_current_functorch_interpreter()
+    if level.key() == _functorch.TransformType.Grad:
+        return True
+    with level.lower():
+        return is_under_func_grad()
 
 
 def whole_batch(tensor: Tensor) -> Tensor | None:
     """If `vmap` has batched the tensor, the plain one that holds every item."""
     is_batched = False
-    while _functorch.is_functorch_wrapped_tensor(tensor):
+    while is_transforms_own(tensor):
         is_batched |= _functorch.is_batchedtensor(tensor)
         tensor = _functorch.get_unwrapped(tensor)
     return tensor if is_batched else None

@@ -48,8 +48,11 @@ def stacked(results: Iterable[Any]) -> Any:
     )
 
 
-def for_func_grad(op: Any, run: Run, forward: Run, setup: Run, backward: Run) -> Run:
+def for_func_grad(op: Any, run: Run, setup: Run, backward: Run) -> Run:
     """The operator with its gradient, in the form that `torch.func` takes. That form is slower to call."""
+
+    def forward(*arguments: Any) -> Any:
+        return op(*arguments)
 
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
         setup(ctx, inputs, output)

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from graphuq_kernels.spec import PIECE_EDGES
 
-from ..core.dispatch import is_traced, kernels_for, operator
+from ..core.dispatch import is_traced, is_transformed, kernels_for, operator
 from ..core.torch_private import is_faking, is_listened_to, outside_transforms
 from .locality import visiting_order
 
@@ -41,13 +41,13 @@ def edge_numbers(count: int, device: torch.device) -> Tensor:
 
 def lasting() -> contextlib.AbstractContextManager[Any]:
     """Tensors that we keep must not be inference tensors, which a later backward pass could not save."""
+    if torch.compiler.is_exporting():
+        raise NotImplementedError(
+            "torch.export cannot trace the checks of an edge_index: give the module a Graph to hold"
+        )
     if not torch.compiler.is_compiling() and torch.is_inference_mode_enabled():
         return torch.inference_mode(False)
     return contextlib.nullcontext()
-
-
-def _is_transformed() -> bool:
-    return is_traced() and not torch.compiler.is_compiling()
 
 
 class Cached:
@@ -57,7 +57,7 @@ class Cached:
 
     def __init__(self) -> None:
         self._forms: dict[Hashable, Any] = {}
-        if _is_transformed():
+        if is_transformed():
             self._is_transformed = True
 
     def cached(self, key: Hashable, build: Callable[[], Form]) -> Form:
@@ -65,7 +65,7 @@ class Cached:
             return self._forms[key]
         if torch.compiler.is_exporting() or (not torch.compiler.is_compiling() and is_faking()):
             return build()
-        if _is_transformed() and not self._is_transformed:
+        if is_transformed() and not self._is_transformed:
             with outside_transforms():
                 return self.cached(key, build)
         if torch.compiler.is_compiling() and not torch.is_grad_enabled():

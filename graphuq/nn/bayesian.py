@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from .gdc import ArmPass
+from .modes import predicting as predicting
 from .modes import scratch_buffers
 from .rates import BernoulliRate, KumaraswamyRate
 from .sampling import monte_carlo as monte_carlo

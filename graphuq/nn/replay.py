@@ -12,8 +12,8 @@ from graphuq_kernels.spec import IDENTITY, RELU
 
 from ..core.dispatch import BACK_ENDS
 from ..core.keys import SEEDS, Key
-from ..core.torch_private import argument_names, has_batching_rule
-from ..ops.batching import over_samples
+from ..core.torch_private import has_batching_rule
+from ..ops.batching import over_samples, seeds_of
 from ..ops.masks import flatten
 from .recording import Drawn, Recording, Step, instances, replaced
 
@@ -67,8 +67,8 @@ def _call(step: Step, values: dict[Drawn, Tensor]) -> Any:
 def _call_batched(step: Step, values: dict[Drawn, Tensor], size: int) -> Any:
     if step.function is _aten.clone.default and isinstance(constant := step.arguments[0], Tensor):
         return constant.expand(size, *constant.shape).clone()
-    if _seed_of(step) is not None:
-        dims = [0 if isinstance(own, Drawn) and own is not _seed_of(step) else None for own in step.arguments]
+    if seeds := _seeds(step):
+        dims = [0 if isinstance(own, Drawn) and own not in seeds else None for own in step.arguments]
         return over_samples(step.function, size, dims, replaced(Drawn, values.__getitem__, step.arguments))
     names = step.inputs()
 
@@ -83,18 +83,19 @@ def _is_seed(step: Step) -> bool:
     return step.function is _aten.randint.default and list(step.arguments) == [SEEDS, []]
 
 
-def _seed_of(step: Step) -> Drawn | None:
-    if getattr(step.function, "namespace", None) != "graphuq":
-        return None
-    seed = dict(zip(argument_names(step.function), step.arguments, strict=True)).get("seed")
-    return seed if isinstance(seed, Drawn) else None
+def _seeds(step: Step) -> list[Any]:
+    """Those of the step's masks, if any of them is drawn."""
+    is_ours = getattr(step.function, "namespace", None) == "graphuq"
+    seeds = list(seeds_of(step.function, step.arguments).values()) if is_ours else []
+    return seeds if any(isinstance(seed, Drawn) for seed in seeds) else []
 
 
 def _chunk_size(recording: Recording, device: torch.device) -> int:
+    """1 unless every step can be batched, and the seeds that `as_key` drew are just those of the masks."""
     seeds = {step.results[0] for step in recording.steps if _is_seed(step)}
     for step in recording.steps:
         is_batchable = step.function is functional.linear or has_batching_rule(step.function)
-        if not is_batchable or seeds.intersection(step.inputs()) != {_seed_of(step)} - {None}:
+        if not is_batchable or seeds.intersection(step.inputs()) != set(_seeds(step)):
             return 1
     largest = max((name.nbytes for step in recording.steps for name in step.results), default=0)
     size = min(_CHUNK_BYTES.get(device.type, 0) // max(largest, 1), _MOST_SAMPLES.get(device.type, 0))

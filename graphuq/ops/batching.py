@@ -16,36 +16,45 @@ class Axis(NamedTuple):
     arguments: tuple[str, ...]
     are_heads: bool = False  # further samples are further heads, and have no axis of their own
     has_rates: bool = False  # under a hard mask, each sample may have its own rate
+    per_head: tuple[str, ...] = ()  # arguments that are [heads, …]
 
 
 AXES = {
     "graphuq::aggregate": Axis(("x",), has_rates=True),
+    "graphuq::aggregate_mean": Axis(("x",)),
+    "graphuq::aggregate_max": Axis(("x",)),
     "graphuq::dropout": Axis(("x", "active")),
     "graphuq::dropout_linear": Axis(("x",)),
     "graphuq::attend": Axis(("x", "source_score", "target_score"), are_heads=True),
+    "graphuq::attend_dynamic": Axis(("source", "target"), are_heads=True, per_head=("att",)),
 }
 
 
 def over_samples(op: Any, size: int, dims: Dims, arguments: Sequence[Any]) -> Any:
-    """A batch whose items draw as successive samples of the one seed. Results have the batch first."""
+    """A batch whose items draw as successive samples of each seed. Results have the batch first."""
     result = _at_once(op, op, size, dims, arguments) if op.name() in AXES else None
     if result is not None:
         return result
     return stacked(op(*_as_sample(op, item_of(arguments, dims, index), index)) for index in range(size))
 
 
+def seeds_of(op: Any, arguments: Sequence[Any]) -> dict[int, Any]:
+    """The seed of each mask in a call, by its place. The rest of the mask follows it."""
+    named = enumerate(zip(argument_names(op), arguments, strict=True))
+    return {place: seed for place, (name, seed) in named if name.endswith("seed") and seed is not None}
+
+
 def _as_sample(op: Any, arguments: list[Any], index: int) -> list[Any]:
-    start = argument_names(op).index("seed")
-    place = slice(start, start + len(flatten(None)))
-    mask = unflatten(*arguments[place])
-    arguments[place] = flatten(mask._replace(first_sample=mask.first_sample + index))
+    for start in seeds_of(op, arguments):
+        place = slice(start, start + len(flatten(None)))
+        mask = unflatten(*arguments[place])
+        arguments[place] = flatten(mask._replace(first_sample=mask.first_sample + index))
     return arguments
 
 
 def _under_vmap(op: Any, run: Run, size: int, dims: Dims, arguments: Sequence[Any]) -> Any:
     """Each item must draw what it would alone, which the samples of one seed do not."""
-    is_masked = arguments[argument_names(op).index("seed")] is not None
-    return None if is_masked else _at_once(op, run, size, dims, arguments)
+    return None if seeds_of(op, arguments) else _at_once(op, run, size, dims, arguments)
 
 
 def _at_once(op: Any, run: Run, size: int, dims: Dims, arguments: Sequence[Any]) -> Any:
@@ -65,8 +74,11 @@ def _at_once(op: Any, run: Run, size: int, dims: Dims, arguments: Sequence[Any])
     if is_merged:
         folded = {name: tensor.flatten(1, 2) for name, tensor in folded.items()}
     folded |= {name: named[name].contiguous() for name in rates if name in batched}
+    folded |= {name: named[name].repeat(size, 1) for name in axis.per_head}
 
     def batch_first(out: Tensor) -> Tensor:
+        if out.dim() == 1:  # empty, in place of what only a backward pass needs
+            return out.expand(size, -1)
         return (out.unflatten(1, first.shape[1:3]) if is_merged else out).transpose(0, 1)
 
     result = run(*(named | folded).values())

@@ -17,9 +17,9 @@ from torch.utils.weak import WeakIdKeyDictionary
 from graphuq_kernels.spec import IDENTITY, Mask
 
 from ..core.checks import check_compressed, check_floats, check_values
-from ..core.dispatch import is_traced
+from ..core.dispatch import is_traced, is_transformed
 from ..core.keys import Key
-from ..core.torch_private import map_instances, wrapper_tensor
+from ..core.torch_private import is_transforms_own, map_instances, outside_transforms, wrapper_tensor
 from ..graph import MAX_NODES
 from ..graph.adjacency import Adjacency
 from ..graph.pattern import Pattern, lasting
@@ -123,6 +123,9 @@ def as_features(x: Features, sampled: bool = False) -> Features:
     if not isinstance(x, Tensor) or x.layout == torch.strided:
         check_floats("x", x, "nodes", *["samples"] * (sampled and x.dim() == 3), "features")
         return x
+    if is_transformed() and not (is_transforms_own(x) or x.requires_grad):
+        with outside_transforms():  # which cannot read a CSR tensor
+            return as_features(x)
     if x.dim() != 2 or x.dense_dim() != 0 or max(x.shape) > MAX_NODES:
         raise ValueError(f"a sparse x must be [nodes, features], each below 2³¹, not {list(x.shape)}")
     check_compressed("x", x)
@@ -139,7 +142,8 @@ def as_features(x: Features, sampled: bool = False) -> Features:
         lambda entry: f"one is at [{node[entry]}, {feature[entry]}]",
     )
     pattern = Pattern(feature.int(), node.int(), x.shape[1], x.shape[0], num_loops=0)
-    return SparseFeatures(Adjacency(pattern, values))
+    # The compiler fails on a view of a sparse tensor.
+    return SparseFeatures(Adjacency(pattern, values if values.requires_grad else values.detach()))
 
 
 def dropout(x: Features, drop: float, key: Key, activation: int = IDENTITY) -> Features:
@@ -157,32 +161,30 @@ def dropout(x: Features, drop: float, key: Key, activation: int = IDENTITY) -> F
 def deferred_dropout(x: Tensor, mask: Mask | None) -> Tensor:
     """A torch sparse matrix under a mask, as a tensor that anything can take."""
     if x.requires_grad or is_traced():  # autograd and the transforms have to see it being written out
-        return densified(SparseFeatures(_regrouped(x), mask), x.dtype)
-    return DeferredTensor(SparseFeatures(_remembered(x), mask))
+        return densified(SparseFeatures(_entries(x), mask), x.dtype)
+    if x.layout != torch.sparse_csr and not (x.is_sparse and x.is_coalesced()):
+        return DeferredTensor(SparseFeatures(_copied_entries(x), mask))
+    # A model is given the same x at every step. Comparing it with a copy is quicker than regrouping it.
+    parts = (x.indices(), x.values()) if x.is_sparse else (x.crow_indices(), x.col_indices(), x.values())
+    form, copies, entries = _REGROUPED.get(x, (None, (), None))
+    if form != (x.shape, x.dtype, x.device) or not all(map(torch.equal, parts, copies)):
+        with lasting():
+            entries = _copied_entries(x)
+        _REGROUPED[x] = (x.shape, x.dtype, x.device), [part.clone() for part in parts], entries
+    return DeferredTensor(SparseFeatures(entries, mask))
 
 
-def _regrouped(x: Tensor) -> Adjacency:
+def _entries(x: Tensor) -> Adjacency:
     features = as_features(x)
     assert isinstance(features, SparseFeatures)
     return features.entries
 
 
-def _remembered(x: Tensor) -> Adjacency:
-    """A model is given the same x at every step. A copy of it tells, more quickly than regrouping would."""
-    if x.layout != torch.sparse_csr and not (x.is_sparse and x.is_coalesced()):
-        return _regrouped(x.clone())
-    copy, entries = _REGROUPED.get(x, (None, None))
-    is_alike = copy is not None and (copy.shape, copy.dtype, copy.device) == (x.shape, x.dtype, x.device)
-    if not (is_alike and all(map(torch.equal, _parts(copy), _parts(x)))):
-        with lasting():
-            copy = x.clone()
-            entries = _regrouped(copy)
-        _REGROUPED[x] = copy, entries
-    return entries
-
-
-def _parts(x: Tensor) -> tuple[Tensor, ...]:
-    return (x.indices(), x.values()) if x.is_sparse else (x.crow_indices(), x.col_indices(), x.values())
+def _copied_entries(x: Tensor) -> Adjacency:
+    """They share no memory with x, so they neither change with it nor keep it alive."""
+    entries: Any = _entries(x)
+    ends = entries.pattern.source.clone(), entries.pattern.target.clone()
+    return Adjacency(Pattern(*ends, x.shape[1], x.shape[0], num_loops=0), entries.weight(x.dtype).clone())
 
 
 def linear(x: Features, weight: Tensor) -> Tensor:

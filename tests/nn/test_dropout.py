@@ -122,7 +122,7 @@ def test_a_sparse_input_is_regrouped_once_but_never_goes_stale(x):
     assert_close(dropout(sparse, seed=1) + 0, dropout(3 * x, seed=1))
     assert_close(before + 0, dropout(x, seed=1))
 
-    entries = weakref.ref(features._REGROUPED[sparse][1])
+    entries = weakref.ref(features._REGROUPED[sparse][-1])
     del sparse
     gc.collect()
     assert entries() is None
