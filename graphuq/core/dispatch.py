@@ -109,7 +109,11 @@ def differentiable(op: Any, setup: Callable[..., None], backward: Callable[..., 
 
     def call(*arguments: Any) -> Any:
         if is_traced():
-            return (transformable if torch_private.is_under_func_grad() else op)(*arguments)
+            if not torch_private.is_under_func_grad():
+                return op(*arguments)
+            if torch.compiler.is_compiling():
+                raise NotImplementedError("torch.compile cannot trace torch.func.grad through graphuq")
+            return transformable(*arguments)
         if torch.is_grad_enabled() and torch_private.any_requires_grad(*arguments):
             return apply(*arguments)
         return below_autograd(*arguments)

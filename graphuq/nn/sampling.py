@@ -124,7 +124,8 @@ def _checked(out: Any) -> Tensor:
 
 def _is_watched(module: torch.nn.Module) -> bool:
     """A hook expects to see every sample, and compiled code hides its calls."""
-    return is_intercepted(module)
+    kinds = (name for name in vars(module) if name.endswith(("_forward_hooks", "_forward_pre_hooks")))
+    return is_intercepted(module) or any(getattr(module, name) for name in kinds)  # PyG has more kinds
 
 
 def _python_state(model: torch.nn.Module) -> list[Any]:

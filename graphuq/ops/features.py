@@ -135,6 +135,8 @@ def as_features(x: Features, sampled: bool = False) -> Features:
     else:
         entries = x.to_sparse_coo().coalesce()
         (node, feature), values = entries.indices(), entries.values()
+    if not values.requires_grad:
+        values = values.detach()  # `torch.compile` fails on a view of a sparse tensor
     check_floats("x's values", values, "entries")
     check_values(  # torch builds sparse tensors without looking at their indices
         (feature >= 0) & (feature < x.shape[1]) & (node >= 0) & (node < x.shape[0]),
@@ -142,8 +144,7 @@ def as_features(x: Features, sampled: bool = False) -> Features:
         lambda entry: f"one is at [{node[entry]}, {feature[entry]}]",
     )
     pattern = Pattern(feature.int(), node.int(), x.shape[1], x.shape[0], num_loops=0)
-    # The compiler fails on a view of a sparse tensor.
-    return SparseFeatures(Adjacency(pattern, values if values.requires_grad else values.detach()))
+    return SparseFeatures(Adjacency(pattern, values))
 
 
 def dropout(x: Features, drop: float, key: Key, activation: int = IDENTITY) -> Features:

@@ -232,6 +232,13 @@ def test_a_hook_sees_every_sample(inputs):
     assert_close(result.probs, torch.stack(seen).softmax(2).mean(0))
 
 
+def test_so_does_a_hook_on_pygs_messages(inputs):
+    model, seen = chain(Dropout(), pyg.GCNConv(5, 3)).to(inputs[0].device), []
+    model.layer1.register_message_forward_hook(lambda *_: seen.append(None))
+    nn.monte_carlo(model, *inputs, samples=20)
+    assert len(seen) == 20
+
+
 @pytest.mark.parametrize("setting", [torch.inference_mode, lambda: torch.autocast("cpu")])
 def test_torchs_settings_do_not_stop_a_recording(setting):
     inputs = torch.randn(NODES, 5), messy_edges()
