@@ -6,12 +6,14 @@ from typing import TYPE_CHECKING
 
 from . import calibration, data, diagnostics, nn, ops, scores
 from .data import Dataset, load, read_graph, synthetic_graph
+from .evaluation.reporting import write_report
 from .graph import Graph
 from .graph.gkde import gkde_prior
 from .models.fitting import fit
 from .models.loading import load_model
 from .models.model import Model
 from .models.prediction import Prediction
+from .models.wrapping import wrap
 from .pyg import accelerate
 
 # isort: split
@@ -41,6 +43,8 @@ __all__ = [
     "read_graph",
     "scores",
     "synthetic_graph",
+    "wrap",
+    "write_report",
 ]
 
 

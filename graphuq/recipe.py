@@ -84,6 +84,9 @@ class Recipe:
     latent: int = 16
     flow_steps: int = 10
     entropy_weight: float = 1e-4
+    residual: bool = False
+    norm: Literal["none", "batch", "layer"] = "none"
+    output: Literal["logits", "log_probs", "probs", "evidence"] = "logits"  # of a wrapped classifier
 
     def __post_init__(self) -> None:
         for name in SETTING_TYPES:

@@ -16,15 +16,16 @@ import graphuq
 import graphuq_kernels
 
 PUBLIC = {
-    "graphuq": "Dataset Graph Model Prediction calibration data diagnostics fit gkde_prior load load_model "
-    "nn ops plots read_graph scores synthetic_graph",
+    "graphuq": "Dataset Graph Model Prediction accelerate calibration data diagnostics fit gkde_prior load "
+    "load_model nn ops plots read_graph scores synthetic_graph wrap write_report",
     "graphuq.calibration": "brier conformal_intervals conformal_scores conformal_sets conformal_threshold "
     "ece fit_temperature nll",
     "graphuq.data": "Dataset as_dataset describe digits leave_out load read_graph synthetic_graph",
     "graphuq.plots": "accuracy_kept error_curves ood_curves pavpu_curves reliability tsne_maps",
     "graphuq.scores": "energy gebm smooth",
     "graphuq.diagnostics": "pavpu total_variation",
-    "graphuq.nn": "GATConv GCNConv GDCConv arm_loss kl_divergence monte_carlo",
+    "graphuq.nn": "APPNP Dropout GATConv GATv2Conv GCN2Conv GCNConv GDCConv GINConv Propagate SAGEConv "
+    "arm_loss kl_divergence monte_carlo",
     "graphuq.ops": "Uncertainty UncertaintyAccumulator aggregate attend bayes_risk dirichlet_kl "
     "dirichlet_uncertainty edge_mask teacher_kl",
 }

@@ -26,7 +26,7 @@ class Traits(NamedTuple):
 
     hops: int | None = None  # how often it aggregates. It then takes an adjacency for each hop
     rowwise: bool = False  # only those hops mix nodes, so the edges that a loss cannot see may be pruned
-    block_loops: Literal["kept", "drawn"] | None = None  # how a mini-batch is to sample self-loops
+    block_loops: Literal["kept", "drawn", "absent"] | None = None  # how a mini-batch is to sample self-loops
     sample_axis: bool = False  # a key with samples gives them all in one pass
     keyed: bool = False  # every draw comes from the key, so threads may share it and a GPU capture it
     unrolled: bool = False  # it has `bare_samples` and `bare_gradients`, which never call `forward`
@@ -51,6 +51,11 @@ class Backbone(torch.nn.Module, ABC):
     @classmethod
     def traits_for(cls, recipe: Recipe) -> Traits:
         return Traits()
+
+    @classmethod
+    def depth(cls, recipe: Recipe) -> int:
+        """Its layers, all but the last of which are hidden."""
+        return recipe.layers
 
     @classmethod
     def is_random(cls, recipe: Recipe) -> bool:

@@ -12,8 +12,9 @@ from ..core.notices import warn
 from ..graph import Graph
 from ..heads import HEADS
 from ..nn.bayesian import learning_layers
-from ..nn.modes import seeded
-from ..ops.features import Features, densified
+from ..nn.layer import dense as dense_features
+from ..nn.modes import predicting, seeded
+from ..ops.features import Features
 from ..recipe import Recipe, names
 from .base import Backbone, Edges
 from .costs import Costs, Shape
@@ -30,7 +31,9 @@ class Custom(Backbone):
     """It draws from torch's generator, which is seeded from the key for each step and each sample."""
 
     settings = names("kl_weight kl_ramp")  # for any of our layers in it that learn a drop rate
-    tolerated = Stack.settings - {"l2", "track_variation"}  # the module has a shape of its own
+    tolerated = Stack.settings - names(
+        "residual norm l2 track_variation"
+    )  # the module has a shape of its own
     ignores_weights = "your module is called as module(x, edge_index)"
 
     def __init__(self, recipe: Recipe, inputs: int, outputs: int, factory: Factory | None = None):
@@ -42,7 +45,9 @@ class Custom(Backbone):
             raise TypeError(f"the backbone's factory returned a {type(self.module).__name__}: {_HOW}")
         for layer in self.module.modules():
             if getattr(layer, "cached", None) is True:  # PyG's would answer for the first graph for ever
-                layer.cached = False  # type: ignore[assignment]
+                vars(layer).update(
+                    {name: None for name in vars(layer) if name.startswith("_cached_")}, cached=False
+                )
         self._materialise(inputs)
         _check_state(self.module)
         self.outline = _outline(self.module.train())
@@ -56,7 +61,7 @@ class Custom(Backbone):
 
     def forward(self, x: Features, edges: Edges, key: Key) -> Tensor:
         assert isinstance(edges, Graph)
-        dense = densified(x, self._weight.dtype)
+        dense = dense_features(x, self)
         dense = dense.clone() if dense is x else dense  # which the module may change in place
         with seeded(key.child(key.first_sample).torch_seed(), dense.device):
             return self._call(dense, edges.edge_index)
@@ -83,24 +88,13 @@ class Custom(Backbone):
                 "probabilities and uncertainty: return the last layer's output as it is"
             )
 
-    @property
-    def _weight(self) -> Tensor:
-        return next(weight for weight in self.module.parameters() if weight.requires_grad)
-
     def _call(self, x: Tensor, edge_index: Tensor) -> Tensor:
-        try:
-            out = self.module(x, edge_index)
-        except Exception as error:
-            error.add_note(
-                f"graphuq called your module as module(x, edge_index), with x {list(x.shape)} and edge_index "
-                f"{list(edge_index.shape)}: make(inputs, outputs) must build one that takes `inputs` features"
-            )
-            raise
+        out = _called(self.module, x, edge_index)
         if not (isinstance(out, Tensor) and out.is_floating_point() and out.shape == (len(x), self.outputs)):
-            found = f"{out.dtype} {list(out.shape)}" if isinstance(out, Tensor) else f"a {type(out).__name__}"
             raise ValueError(
                 f"your module must return floats of shape [nodes, classes], here [{len(x)}, {self.outputs}], "
-                f"but returned {found}: in make(inputs, outputs), give its last layer `outputs` channels"
+                f"but returned {_described(out)}: in make(inputs, outputs), give its last layer "
+                "`outputs` channels"
             )
         return out.to(x.dtype)
 
@@ -121,6 +115,24 @@ def checked_factory(factory: Any) -> Factory:
     return factory
 
 
+def classes_of(module: torch.nn.Module, x: Tensor, graph: Graph) -> int:
+    """The width of a trained module's output."""
+    with predicting(module, sample=False), seeded(0, x.device):
+        out = _called(module, x.detach().to_dense().clone(), graph.edge_index)
+    if not (
+        isinstance(out, Tensor)
+        and out.is_floating_point()
+        and out.dim() == 2
+        and len(out) == len(x)
+        and out.shape[1] > 1
+    ):
+        raise ValueError(
+            f"your module must return floats of shape [nodes, classes], here [{len(x)}, 2 or more], but "
+            f"returned {_described(out)}. For one logit z per node, return torch.stack([0 * z, z], 1)"
+        )
+    return out.shape[1]
+
+
 def check_apart(networks: Iterable[torch.nn.Module]) -> None:
     weights = [weight for network in networks for weight in network.parameters() if weight.requires_grad]
     if len(set(map(id, weights))) < len(weights):
@@ -130,6 +142,21 @@ def check_apart(networks: Iterable[torch.nn.Module]) -> None:
 def outline_of(network: torch.nn.Module) -> Outline:
     """Of the user's module in it, if there is one."""
     return next((module.outline for module in network.modules() if isinstance(module, Custom)), {})
+
+
+def _called(module: torch.nn.Module, x: Tensor, edge_index: Tensor) -> Any:
+    try:
+        return module(x, edge_index)
+    except Exception as error:
+        error.add_note(
+            f"graphuq called your module as module(x, edge_index), with x {list(x.shape)} and edge_index "
+            f"{list(edge_index.shape)}: it must take those two arguments, and {x.shape[1]} features"
+        )
+        raise
+
+
+def _described(out: Any) -> str:
+    return f"{out.dtype} {list(out.shape)}" if isinstance(out, Tensor) else f"a {type(out).__name__}"
 
 
 def _outline(module: torch.nn.Module) -> Outline:
@@ -145,8 +172,6 @@ def _outline(module: torch.nn.Module) -> Outline:
 
 def _check_state(module: torch.nn.Module) -> None:
     """Now, and not when a trained model turns out to be impossible to save."""
-    if not any(weight.requires_grad for weight in module.parameters()):
-        raise ValueError("your module has no parameter that requires gradients, so there is nothing to fit")
     for name, value in module.state_dict().items():
         if (
             not isinstance(value, Tensor)

@@ -1,6 +1,6 @@
 """The GAT of "Graph Attention Networks"."""
 
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 
@@ -19,13 +19,15 @@ class GAT(Stack):
     settings = Stack.settings | names("heads attention_dropout sampling_attention_dropout")
     activation = ELU
     ignores_weights = "a GAT weighs edges by attention alone"
-    conv: ClassVar[Any] = GATConv
+
+    def convolution(self) -> Any:
+        return GATConv
 
     def layer(self, depth: int, inputs: int, outputs: int, bias: bool) -> torch.nn.Module:
         recipe = self.recipe
         heads = 1 if depth == recipe.layers - 1 else recipe.heads
         drops = {"dropout": recipe.attention_dropout, "sampling_dropout": recipe.sampling_attention_dropout}
-        return self.conv(inputs, outputs // heads, heads, bias=bias, **drops)
+        return self.convolution()(inputs, outputs // heads, heads, bias=bias, **drops)
 
     @classmethod
     def check(cls, recipe: Recipe) -> None:

@@ -27,7 +27,7 @@ class GCN(Stack):
 
     @classmethod
     def traits_for(cls, recipe: Recipe) -> Traits:
-        return super().traits_for(recipe)._replace(unrolled=True)
+        return super().traits_for(recipe)._replace(unrolled=not recipe.residual and recipe.norm == "none")
 
     @classmethod
     def costs(cls, recipe: Recipe, shape: Shape) -> Costs:

@@ -7,13 +7,13 @@ from torch import Tensor
 
 from ..core.torch_private import is_intercepted, shallow_copy
 
-_CONTAINERS = (torch.nn.Linear, torch.nn.ModuleList)
+_TORCHS_OWN = (torch.nn.Linear, torch.nn.LayerNorm, torch.nn.ReLU, torch.nn.ModuleList, torch.nn.Sequential)
 
 
 def is_as_built(network: torch.nn.Module) -> bool:
     """No hook, wrapper, compiled call or module of a user's, any of which may count on the very objects."""
     return all(
-        (type(module) in _CONTAINERS or type(module).__module__.startswith("graphuq."))
+        (type(module) in _TORCHS_OWN or type(module).__module__.startswith("graphuq."))
         and not is_intercepted(module)
         for module in network.modules()
     )

@@ -59,6 +59,7 @@ def draw_neighbours(
     loops: np.ndarray,
     targets: np.ndarray,
     fanout: int,
+    looped: bool,
     loop_is_drawn: bool,
     seed: np.uint64,
     places: np.ndarray,
@@ -67,7 +68,8 @@ def draw_neighbours(
 
     Returns the nodes reached, the distinct `targets` first; the number of loops; and a CSR whose columns
     are places among those nodes. If `loop_is_drawn`, the loop is one more candidate for one more draw. A
-    loop among the graph's own edges is passed over. `places` is scratch: a zero per node, and left so.
+    loop among the graph's own edges is passed over. Unless `looped`, none is added or passed over.
+    `places` is scratch: a zero per node, and left so.
     """
     extra = int(loop_is_drawn)
     most_edges = longest = 0
@@ -84,7 +86,7 @@ def draw_neighbours(
         nodes[row], places[node] = node, row + 1
     for row, node in enumerate(targets):
         length = offsets[node + 1] - offsets[node]
-        draws, has_loop = min(length, fanout) + extra, not loop_is_drawn
+        draws, has_loop = min(length, fanout) + extra, looped and not loop_is_drawn
         if length > fanout:
             _choose(_split_mix(seed, node), length + extra, chosen[:draws], taken)
         for draw in range(draws):
@@ -95,7 +97,9 @@ def draw_neighbours(
             edge = offsets[node] + pick
             source = columns[edge]
             if source == node:
-                continue
+                if looped:
+                    continue
+                num_loops += 1
             if not places[source]:
                 nodes[reached] = source
                 reached += 1

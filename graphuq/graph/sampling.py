@@ -35,7 +35,7 @@ class _ByTarget(Pattern):
 
 
 class Block(Adjacency):
-    """Edges drawn for one layer, self-loops included. Its targets are the first of its sources.
+    """Edges drawn for one layer, with any self-loops that it adds. Its targets are the first of its sources.
 
     A weight is the graph's own over the edge's chance of being drawn, so a sum over a block is unbiased.
     """
@@ -75,21 +75,28 @@ class Sampler:
         fanouts: the most neighbours of a node at each hop from the batch; a negative one is no limit.
         attention: for layers that take a mean by weights of their own. Were the self-loop always among a
             few neighbours, it would count for too much there, so it is drawn as they are.
+        looped: for layers that give each node one loop. Else edges count as they are, without weights.
         device: where the blocks go.
     """
 
-    def __init__(self, graph: Graph, fanouts: Sequence[int], attention: bool, device: torch.device):
+    def __init__(
+        self, graph: Graph, fanouts: Sequence[int], attention: bool, device: torch.device, looped: bool = True
+    ):
         from ._neighbours import looped_degrees  # imports numba
 
-        if not attention:
+        if looped and not attention:
             graph.adjacency.check_no_negative_weight()
         offsets, columns, weights = graph.adjacency.csr()[:3]
-        csr = offsets, columns, torch.empty(0, dtype=torch.float32) if weights is None else weights
+        csr = (
+            offsets,
+            columns,
+            torch.empty(0, dtype=torch.float32) if weights is None or not looped else weights,
+        )
         self._csr = [part.detach().cpu().numpy() for part in csr]
         self._degrees, self._loops = looped_degrees(*self._csr)
         self._places = np.zeros(graph.num_nodes, np.int32)
         self._fanouts = [graph.num_edges if count < 0 else min(count, graph.num_edges) for count in fanouts]
-        self._attention, self._device = attention, device
+        self._looped, self._attention, self._device = looped, attention, device
 
     def around(self, nodes: Tensor, key: Key) -> tuple[Tensor, list[Block]]:
         """The nodes whose features the first layer reads, and the blocks that end at the distinct `nodes`."""
@@ -109,7 +116,14 @@ class Sampler:
         words = f"{int(key.seed)} {key.stream} {key.first_sample} {hop}".encode()
         seed = np.uint64(int.from_bytes(hashlib.sha256(words).digest()[:8]))
         nodes, loops, *csr = draw_neighbours(
-            *self._csr, self._loops, targets, self._fanouts[hop], self._attention, seed, self._places
+            *self._csr,
+            self._loops,
+            targets,
+            self._fanouts[hop],
+            self._looped,
+            self._attention,
+            seed,
+            self._places,
         )
         offsets, source, weight, *of_sources = (
             torch.from_numpy(array).to(self._device)

@@ -7,9 +7,16 @@ from .blend import Blend
 from .ensemble import Ensemble
 from .gpn import GPN
 from .standard import Standard
+from .wrapped import Wrapped
 
 # A recipe has the first that takes it.
-METHODS: dict[str, type[Method]] = {"ensemble": Ensemble, "blend": Blend, "gpn": GPN, "standard": Standard}
+METHODS: dict[str, type[Method]] = {
+    "ensemble": Ensemble,
+    "blend": Blend,
+    "gpn": GPN,
+    "wrapped": Wrapped,
+    "standard": Standard,
+}
 
 
 def method_of(recipe: Recipe, factory: Factory | None = None) -> Method:

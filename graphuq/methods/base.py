@@ -34,6 +34,8 @@ class Method(ABC):
     tolerated: frozenset[str] = frozenset()  # those that a named recipe may bring besides, with no warning
     bag_of_words = "row"  # how `features="auto"` scales sparse counts for it
     ignores_weights = ""  # why, if it does not read the edges' weights
+    scales_features = True  # else its network is handed them as they are
+    has_hidden = True  # layers
     samples = True  # a prediction draws Monte Carlo samples
     is_random = True  # and they may differ
     stops_early = True  # validation nodes choose the epoch

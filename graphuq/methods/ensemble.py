@@ -25,6 +25,7 @@ _AS_ITS_MEMBER = (
     "tolerated",
     "bag_of_words",
     "ignores_weights",
+    "has_hidden",
     "samples",
     "is_random",
     "stops_early",

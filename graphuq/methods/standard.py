@@ -47,6 +47,7 @@ class Standard(Method):
         self.row.check(recipe)
         self.settings, self.traits = _SETTINGS | self.row.settings, self.row.traits_for(recipe)
         self.bag_of_words, self.ignores_weights = self.row.bag_of_words, self.row.ignores_weights
+        self.has_hidden = self.row.depth(recipe) > 1
         self.samples, self.is_random = recipe.monte_carlo, self.row.is_random(recipe)
         self.tolerated, self.stops_early = self.row.tolerated, recipe.select != "last"
 
@@ -147,7 +148,8 @@ class Standard(Method):
         return fanout
 
     def sampler(self, graph: Graph, hops: tuple[int, ...], device: torch.device) -> Sampler:
-        return Sampler(graph, hops, self.traits.block_loops == "drawn", device)
+        loops = self.traits.block_loops
+        return Sampler(graph, hops, loops == "drawn", device, looped=loops != "absent")
 
     def drop_rates(self, network: Backbone) -> Tensor | None:
         return network.drop_rates()

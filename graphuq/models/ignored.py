@@ -21,8 +21,10 @@ class Rule(NamedTuple):
 
 # A setting gets the reason of the first rule that names it and holds.
 RULES = (
-    Rule("hidden heads blocks decay_layers", lambda r, m: r.layers == 1, "there is one layer"),
-    Rule("track_variation", lambda r, m: r.layers == 1 and r.track_variation, "there is one layer"),
+    Rule(
+        "hidden heads blocks decay_layers residual norm", lambda r, m: not m.has_hidden, "there is one layer"
+    ),
+    Rule("track_variation", lambda r, m: not m.has_hidden and r.track_variation, "there is one layer"),
     Rule("output_bias", lambda r, m: r.bias and not r.output_bias, "bias=True gives every layer a bias"),
     Rule(
         "blocks out_blocks share renormalize keep_self_loops rescale",
@@ -98,6 +100,10 @@ def ignored_in_fitting(model: str, settings: Mapping[str, Any], data: Dataset) -
 def warn_in_fitting(model: str, settings: Mapping[str, Any], data: Dataset, seconds_unused: bool) -> None:
     timer = {"checkpoint_seconds": "there is no checkpoint"} if seconds_unused else {}
     warn_ignored("", ignored_in_fitting(model, settings, data) | timer)
+
+
+def warn_of_weights(recipe: Recipe, data: Dataset) -> None:
+    warn_ignored("", _ignored_weights(recipe, data))
 
 
 def warn_in_predicting(

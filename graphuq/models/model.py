@@ -70,7 +70,7 @@ class Calibration:
 
 
 class Model(torch.nn.Module):
-    """What `fit` and `load_model` return.
+    """What `fit`, `wrap` and `load_model` return.
 
     Args:
         recipe: the settings that it is fitted with.
@@ -96,8 +96,9 @@ class Model(torch.nn.Module):
     def __init__(self, recipe: Recipe, num_features: int, num_classes: int, factory: Factory | None = None):
         super().__init__()
         self.recipe, self.num_features, self.num_classes = recipe, num_features, num_classes
-        self.scaler = Scaler(recipe.features, num_features)
-        self.backbone = method_of(recipe, factory).build(num_features, num_classes)
+        method = method_of(recipe, factory)
+        self.scaler = Scaler(recipe.features if method.scales_features else "raw", num_features)
+        self.backbone = method.build(num_features, num_classes)
         self.epoch = 0
         self.history: list[dict[str, Any]] = []
         self.class_names: Sequence[Name] | None = None
@@ -112,7 +113,7 @@ class Model(torch.nn.Module):
 
     @property
     def device(self) -> torch.device:
-        return next(self.parameters()).device
+        return self.scaler.scale.device
 
     @fork_safe
     @torch.no_grad()
@@ -217,7 +218,7 @@ class Model(torch.nn.Module):
 
     def inputs(self, data: Dataset) -> tuple[Features, Graph]:
         x = self._aligned(data).x
-        return self.scaler(x.to(self.device, next(self.parameters()).dtype)), data.graph.to(self.device)
+        return self.scaler(x.to(self.device, self.scaler.scale.dtype)), data.graph.to(self.device)
 
     @torch.no_grad()
     def calibrate(

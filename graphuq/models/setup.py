@@ -17,14 +17,20 @@ from .model import Model
 _MOST_CLASSES = 10_000
 
 
-def new_model(data: Dataset, recipe: Recipe, key: Key, factory: Factory | None = None) -> Model:
-    """On the key's device."""
+def new_model(
+    data: Dataset, recipe: Recipe, key: Key, factory: Factory | None = None, classes: int | None = None
+) -> Model:
+    """On the key's device. By default it has the classes up to the highest training label."""
     labels = data.y[data.train_mask]
     if (distinct := len(labels.unique())) < 2:
         raise ValueError(
             f"training needs labelled nodes of at least 2 classes, but train_mask has {distinct}"
         )
-    if (classes := int(labels.max()) + 1) > _MOST_CLASSES:
+    if classes is not None and classes <= labels.max():
+        raise ValueError(
+            f"the module has {classes} outputs, but a training node has the class {int(labels.max())}"
+        )
+    if (classes := classes or int(labels.max()) + 1) > _MOST_CLASSES:
         raise ValueError(
             f"a model may have at most {_MOST_CLASSES:,} classes, but the labels need {classes:,}"
         )
@@ -38,7 +44,8 @@ def new_model(data: Dataset, recipe: Recipe, key: Key, factory: Factory | None =
     model.to(data.graph.device, torch.float32)
     model.scaler.fit(data.x)
     model.to(key.seed.device)
-    model.class_names = None if data.class_names is None else tuple(data.class_names[:classes])
+    if data.class_names is not None:  # outputs that the data has no name for keep their numbers
+        model.class_names = (*data.class_names[:classes], *range(len(data.class_names), classes))
     model.feature_names = None if data.feature_names is None else tuple(data.feature_names)
     model.reading = data.reading
     nodes = (data.train_mask | data.val_mask).nonzero()[:, 0].tolist()

@@ -10,6 +10,10 @@ class Adam:
     """torch's fused Adam, without `torch.optim.Optimizer`, whose hooks show in a small graph's epoch."""
 
     def __init__(self, weights: list[Tensor], lr: float, decayed: list[Tensor], weight_decay: float):
+        if not any(weight.requires_grad for weight in weights):
+            raise ValueError(
+                "the backbone has no parameter that requires gradients, so there is nothing to fit"
+            )
         others = [weight for weight in weights if not any(weight is one for one in decayed)]
         self._lr, self._weights = lr, weights
         self._groups = [(decayed, weight_decay), (others, 0.0)]

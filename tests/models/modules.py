@@ -27,3 +27,13 @@ class Plain(torch.nn.Module):
         around = torch.zeros_like(hidden).index_add(0, edge_index[1], hidden[edge_index[0]]) / 4
         out = self.last((self.own(hidden) + self.sent(around)).relu()[:, self.order])
         return self.ending(out) if self.ending else out
+
+
+def trained(module, data, epochs):
+    x, edges, nodes = data.x.to_dense(), data.graph.edge_index, data.train_mask
+    optimiser = torch.optim.Adam(module.parameters(), lr=0.01, weight_decay=5e-4)
+    for _ in range(epochs):
+        optimiser.zero_grad()
+        torch.nn.functional.cross_entropy(module(x, edges)[nodes], data.y[nodes]).backward()
+        optimiser.step()
+    return module

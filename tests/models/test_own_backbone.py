@@ -158,7 +158,7 @@ def with_sparse_state(inputs, outputs):
             lambda inputs, outputs: sage(7, outputs),
             {},
             RuntimeError,
-            r"x \[90, 12\].*takes `inputs` features",
+            r"x \[90, 12\].*and 12 features",
         ),
         (torch.nn.Linear, {}, TypeError, r"module\(x, edge_index\)"),
         (Plain(12, 3), {}, TypeError, r"not a Plain: pass backbone=make"),

@@ -180,7 +180,9 @@ def tensors(model, data):
 
 def test_every_method_has_a_job():
     recipes = (find_recipe(name, None, {"ensemble": own.get("ensemble", 1)}) for name, own in JOBS.values())
-    assert {type(method_of(recipe)) for recipe in recipes} == set(METHODS.values())
+    assert {type(method_of(recipe)) for recipe in recipes} == set(METHODS.values()) - {
+        METHODS["wrapped"]
+    }  # which `fit` does not train
 
 
 @each_job

@@ -72,9 +72,8 @@ def fit_experts(experts: Experts, recipe: Recipe, task: Task) -> History:
             losses = [_tempered_record(mixture, val_labels)["val_loss"] for mixture in mixtures]
             experts.share.fill_(shares[int(torch.stack(losses).argmin())])
             experts.offset.copy_(fit_offset(gcn.lerp(appnp, experts.share), val_labels, predictive))
-        experts.novelty.fit(context, labels, torch.Generator().manual_seed(task.key.child(2).torch_seed()))
         measures = experts.measure(*inputs, task.key.child(3), recipe.samples)
-        experts.signs.fit(experts.ood_signals(context, measures))
+        experts.fit_scorer(context, labels, measures, task.key)
     return History(max(epochs), records)
 
 

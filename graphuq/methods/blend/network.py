@@ -4,7 +4,6 @@ One expert reads a node's own features, and propagates its logits as far as the 
 other reads the neighbourhood, and learns whatever that says about the class, be it agreement or not.
 """
 
-import math
 from abc import ABC, abstractmethod
 
 import torch
@@ -15,18 +14,13 @@ from graphuq_kernels.spec import RELU
 from ...core.keys import Key
 from ...graph import Graph
 from ...ops import Uncertainty
-from ...ops.aggregation import masked_product
 from ...ops.features import Features, densified, dropout, linear
-from ...preprocessing.scaling import Standardiser
 from ...recipe import Recipe
 from ..monte_carlo import sample_in_chunks
-from .context import Context, log_degrees, mean_row
-from .ood import OODScorer
+from .context import Context
+from .detector import Detector
 
 _NODE_DROP = 0.5
-_DEGREE_WEIGHT = 0.3  # beside feature rows of length 1
-_SIGNAL_WEIGHTS = (1.0, 0.5, 0.25)  # scarcity of labels, distance from the classes, entropy
-_EXTRAPOLATION_WEIGHT = 3.0
 
 
 def _glorot(inputs: int, outputs: int) -> torch.nn.Linear:
@@ -89,41 +83,22 @@ class GCNExpert(Expert):
         return own + context.convolve(sent)
 
 
-class Experts(torch.nn.Module):
+class Experts(Detector):
     """Nothing that it keeps is per node, so it predicts on any graph with the same features.
 
     Saved models fix the names of its parts: `spreader` is the APPNP expert and `reader` the GCN expert.
     """
 
-    trust: Tensor  # the homophily, scaled from 0 to 1
     share: Tensor  # the APPNP expert's, of the log-evidence
     offset: Tensor  # added to each class's log-evidence
-    mean: Tensor  # of the features
 
     def __init__(self, recipe: Recipe, num_features: int, num_classes: int):
-        super().__init__()
+        super().__init__(recipe, num_features, num_classes)
         self.widest = max(recipe.hidden, 2 * num_classes)
-        self.gain = 1 / math.sqrt(num_features) if recipe.features == "standard" else 1.0
         self.spreader = APPNPExpert(recipe, num_features, num_classes)
         self.reader = GCNExpert(recipe, num_features, num_classes)
-        self.novelty = OODScorer(num_features, num_classes)
-        self.degrees, self.signs = Standardiser(2), Standardiser(len(_SIGNAL_WEIGHTS))
-        for name, shape in (
-            ("trust", ()),
-            ("share", ()),
-            ("offset", (num_classes,)),
-            ("mean", (num_features,)),
-        ):
-            self.register_buffer(name, torch.zeros(shape))
-
-    def survey(self, x: Features, graph: Graph) -> None:
-        """Takes the statistics that come before training."""
-        self.mean.copy_(mean_row(x))
-        self.degrees.fit(log_degrees(graph))
-
-    def context(self, x: Features, graph: Graph) -> Context:
-        degrees = _DEGREE_WEIGHT * self.degrees(log_degrees(graph).to(self.mean.dtype))
-        return Context(x, self.mean, self.gain, graph, degrees, float(self.trust))
+        self.register_buffer("share", torch.zeros(()))
+        self.register_buffer("offset", torch.zeros(num_classes))
 
     def measure(self, x: Features, graph: Graph, key: Key, samples: int) -> Uncertainty:
         context, share = self.context(x, graph), float(self.share)
@@ -141,20 +116,6 @@ class Experts(torch.nn.Module):
             return sum(terms, start=self.offset)
 
         return sample_in_chunks(log_evidence, key, samples, graph.num_nodes * self.widest)
-
-    def ood_signals(self, context: Context, measures: Uncertainty) -> Tensor:
-        """[N, 3], each higher for an unseen class."""
-        return torch.cat([self.novelty(context), measures.entropy.unsqueeze(1)], dim=1)
-
-    def scores(
-        self, x: Features, graph: Graph, measures: Uncertainty, confidence: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        context = self.context(x, graph)
-        around = masked_product(graph.adjacency.normalized("row"), confidence.unsqueeze(1), None)[:, 0]
-        signals = self.signs(self.ood_signals(context, measures))
-        beyond = _EXTRAPOLATION_WEIGHT * self.novelty.extrapolation(context)
-        error_score = 1 - confidence.lerp(around, context.homophily / 2)
-        return error_score, signals @ signals.new_tensor(_SIGNAL_WEIGHTS) + beyond
 
     def embed(self, x: Features, graph: Graph) -> Tensor:
         context = self.context(x, graph)

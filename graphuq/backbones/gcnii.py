@@ -1,0 +1,43 @@
+"""The GCNII of "Simple and Deep Graph Convolutional Networks"."""
+
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from ..core.keys import Key
+from ..graph import Graph
+from ..nn import GCN2Conv
+from ..ops.features import Features
+from ..recipe import Recipe, names
+from .base import Edges
+from .stack import Dense, Stack, Step
+
+_THETA = 0.5  # layer l mixes log(θ / l + 1) of its weight into the identity
+
+
+class GCNII(Stack):
+    """`layers` convolutions between two linear maps. Each takes `teleport` of the first map's output."""
+
+    settings = Stack.settings | names("drop teleport")
+
+    @classmethod
+    def depth(cls, recipe: Recipe) -> int:
+        return recipe.layers + 2
+
+    def layer(self, depth: int, inputs: int, outputs: int, bias: bool) -> torch.nn.Module:
+        if depth in (0, self.recipe.layers + 1):
+            return Dense(inputs, outputs, bias)
+        return GCN2Conv(inputs, self.recipe.teleport, _THETA, depth, drop=self.recipe.drop)
+
+    def steps(self, edges: Edges) -> list[Step]:
+        (first, *convs, last), initial = self.layers, list[Tensor]()
+
+        def begin(x: Features, key: Key) -> Tensor:
+            initial.append((out := first(x)).relu())
+            return out
+
+        def convolve(hop: int, x: Features, key: Key) -> Tensor:
+            return convs[hop](x, initial[0], edges if isinstance(edges, Graph) else edges[hop], seed=key)
+
+        return [begin, *(partial(convolve, hop) for hop in range(len(convs))), last.step]

@@ -1,0 +1,74 @@
+"""The figures of docs/results.md, on one seed each. A bound leaves room for a seed's scatter and no more."""
+
+import pytest
+import torch
+from sklearn.metrics import roc_auc_score
+from torch_geometric.nn import GraphSAGE
+
+import graphuq as gq
+from graphuq.evaluation.metrics import score
+
+from .modules import trained
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def load(data_folder):
+    def load(name, left_out=()):
+        if not (data_folder / name).is_dir():
+            pytest.skip(f"needs {name} under GRAPHUQ_DATA")
+        return gq.data.leave_out(gq.load(name), left_out) if left_out else gq.load(name)
+
+    return load
+
+
+def figures(data, name):
+    return score(gq.fit(data, name, seed=0).predict(data, seed=0), data)
+
+
+@pytest.mark.parametrize(("graph", "accuracy", "ece"), [("cora", 0.84, 0.05), ("citeseer", 0.72, 0.07)])
+def test_the_default_is_accurate_and_calibrated(load, graph, accuracy, ece):
+    found = figures(load(graph), "auto")
+    assert found["accuracy"] >= accuracy and found["ece"] <= ece
+    assert (
+        found["coverage"] == pytest.approx(0.9, abs=0.01)
+        and found["misclassification_auroc/error_score"] >= 0.72
+    )
+
+
+@pytest.mark.parametrize(
+    ("graph", "left_out", "auroc"),
+    [("cora", [4, 5, 6], 0.94), ("citeseer", [3, 4, 5], 0.91), ("amazon-photo", [4, 5, 6, 7], 0.97)],
+)
+def test_the_default_finds_unseen_classes(load, graph, left_out, auroc):
+    assert figures(load(graph, left_out), "auto")["ood_auroc/ood_score"] >= auroc
+
+
+def test_the_default_does_without_homophily(data_folder):
+    if not (file := next(data_folder.rglob("squirrel*.npz"), None)):
+        pytest.skip("needs squirrel under GRAPHUQ_DATA")
+    data = gq.load(file)
+    model = gq.fit(data, seed=0)
+    assert model.backbone.trust < 0.2 and score(model.predict(data, seed=0), data)["accuracy"] >= 0.38
+
+
+def test_gpn_is_accurate(load):
+    assert figures(load("cora"), "gpn")["accuracy"] >= 0.8
+
+
+def test_gpn_finds_a_label_shift(load):
+    labels, data = load("cora").y, load("cora", [0, 1, 2, 3])
+    judged, vacuity = (
+        (labels < 3) | (data.test_mask & (labels > 3)),
+        gq.fit(data, "gpn", seed=0).predict(data).vacuity,
+    )
+    assert roc_auc_score(labels[judged] < 3, vacuity[judged]) >= 0.89
+
+
+@pytest.mark.filterwarnings("ignore:the data has no calibration nodes")
+def test_a_wrapped_graphsage_finds_unseen_classes(load):
+    data = load("cora", [4, 5, 6])
+    torch.manual_seed(0)
+    module = trained(gq.accelerate(GraphSAGE(1433, 64, 2, 4, dropout=0.5)), data, epochs=100)
+    assert score(gq.wrap(module, data, seed=0).predict(data, seed=0), data)["ood_auroc/ood_score"] >= 0.93
