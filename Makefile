@@ -8,7 +8,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint $(CONSTRAINTS)
 BENCH := $(BIN)/python -m pytest benchmarks --device $(DEVICE)
 PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4
 
-.PHONY: demo test test-quick test-emulated lint bench bench-quick bench-peers clean
+.PHONY: demo test test-quick test-emulated lint bench bench-own-models bench-quick bench-peers clean
 
 demo: $(VENV)/.graphuq
 	$(BIN)/graphuq demo
@@ -32,6 +32,10 @@ lint: $(VENV)/.dev
 bench: $(VENV)/.dev
 	rm -f results/$(DEVICE).json
 	$(BENCH) --results results/$(DEVICE).json
+
+bench-own-models: $(VENV)/.dev
+	rm -f results/cpu-own-models.json
+	$(BENCH) --suite own-models --seconds 1 --results results/cpu-own-models.json
 
 bench-quick: $(VENV)/.dev
 	rm -f results/$(DEVICE)-quick.json

@@ -16,13 +16,14 @@ from .graphs import (
     MILLION_NODES,
     PHOTO,
     PHYSICS,
+    PROTEINS,
     TEN_MILLION,
     TINY,
     TOLOKERS,
     Real,
     Source,
 )
-from .records import CAPTURED
+from .records import CAPTURED, OWN_MODELS
 
 TORCH = ("tuned_torch", "embedding_bag")
 EAGER = (*TORCH, "torch_sparse", "torch_scatter", "pyg")
@@ -30,6 +31,7 @@ ALL = (*EAGER, "compiled")
 DROPPING = (*ALL, "compacted")
 QUICKEST = (*TORCH, "compacted", "compiled")
 DENSE = ("tuned_torch", "compiled")
+PYG = ("pyg", "pyg_csr")
 KEPT = ("kept_bags", "kept_csr", "kept_graphuq")
 
 
@@ -78,7 +80,9 @@ def _rows(kind: str, work: str, workload: type[w.Workload], peers: tuple[str, ..
         source: Source, peers: tuple[str, ...] = peers, target: str | None = None, **options: Any
     ) -> Case:
         devices = ("cuda",) if source is HUNDRED_MILLION or CAPTURED in peers else ("cpu", "cuda")
-        return Case(kind, work, workload, source, peers, options, target, devices)
+        return Case(
+            kind, work, workload, source, peers, options, target, ("cpu",) if kind == OWN_MODELS else devices
+        )
 
     return row
 
@@ -104,6 +108,10 @@ gdc_step = _rows("model", "bbgdc-step", w.GdcStep, EAGER)
 fit = _rows("model", "fit-and-predict", w.FitAndPredict, EAGER)
 recipe = _rows("recipe", "short-run", w.ShortRun, ())
 capture = _rows("recipe", "fit", w.CapturedFit, (CAPTURED,))
+accelerated = _rows(OWN_MODELS, "accelerated", w.Accelerated, (*PYG, "own_edge_index"))
+batches = _rows(OWN_MODELS, "fresh-batches", w.FreshBatches, ("pyg",))
+edge_dropout = _rows(OWN_MODELS, "sampled-GraphSAGE", w.EdgeDropout, PYG)
+public_layers = _rows(OWN_MODELS, "sampled-public-GCN", w.PublicLayers, ("own_recipe",))
 
 _IN_FULL = {"epochs": None, "samples": None}  # the recipe's own
 _SHORT = {"epochs": 20, "samples": 8}
@@ -116,6 +124,21 @@ _GPU_TARGETS = [
 ]
 # These come last, as a capture that fails may leave the process unable to use the GPU.
 _CAPTURES = [capture(CORA, model=model, epochs=200) for model in ("s-bgcn-t-k", "gcn-bbgdc")]
+
+# Models that users build themselves, of PyG's layers or of ours.
+OWN = [
+    *(
+        accelerated(COMPUTERS, target=model, model=model, width=64, layers=8 if model == "GCNII" else 2)
+        for model in ("GraphSAGE", "GIN", "GCNII", "APPNP", "GraphSAGE-max")
+    ),
+    accelerated(COMPUTERS, ("pyg", "own_edge_index"), "GATv2", model="GATv2", width=64, layers=2),
+    *(
+        batches(PROTEINS, target=f"{model} batches", model=model, width=64, layers=3, batch=128)
+        for model in ("GIN", "GCN")
+    ),
+    edge_dropout(CORA, target="edge dropout", width=64, drop=0.5, samples=100),
+    public_layers(CORA, target="public layers", width=16, drop=0.5, samples=100),
+]
 
 # What counts for a target comes first, so that a run that is cut short has it. Compiling takes seconds for
 # each new shape, `aggregate` aside, and so `compiled` is left out of rows that only vary another.
@@ -133,6 +156,7 @@ FULL = [
     *(aggregate(MILLION_NODES, KEPT, "gather", width=width, drop=0.5) for width in (16, 64)),
     fit(CORA, target="fit", **_IN_FULL),
     fit(PHOTO, (*TORCH, "pyg"), "fit", **_IN_FULL),
+    *OWN,
     # Other widths, rates and passes; then the other kernels, layers and models.
     *(aggregate(COMPUTERS, width=width, drop=0.5) for width in (7, 16, 64, 256)),
     *(aggregate(COMPUTERS, width=64, drop=drop) for drop in (0.1, 0.9)),
@@ -180,9 +204,9 @@ HEADLINE = [
 ]
 
 
-def _smaller(sources: Callable[[Source], Source], **most: int) -> list[Case]:
+def _smaller(cases: list[Case], sources: Callable[[Source], Source], **most: int) -> list[Case]:
     """The first row of each work on the CPU, on other graphs, with nothing compiled and options capped."""
-    first = {case.work: case for case in reversed(FULL) if "cpu" in case.devices}
+    first = {case.work: case for case in reversed(cases) if "cpu" in case.devices}
     return [
         replace(
             case,
@@ -192,7 +216,7 @@ def _smaller(sources: Callable[[Source], Source], **most: int) -> list[Case]:
             | {key: min(case.options[key] or most[key], most[key]) for key in most.keys() & case.options},
             target=None,
         )
-        for case in FULL
+        for case in cases
         if case is first.get(case.work)
     ]
 
@@ -203,12 +227,18 @@ QUICK = [
         for width, drop in ((7, 0.5), (64, 0.5), (64, 0.9), (256, 0.5))
     ),
     aggregate(LIKE_COMPUTERS, EAGER, width=64, drop=0),
-    *_smaller(lambda source: getattr(source, "stand_in", source), samples=40, epochs=40),
+    *_smaller(
+        [case for case in FULL if case not in OWN],
+        lambda source: getattr(source, "stand_in", source),
+        samples=40,
+        epochs=40,
+    ),
 ]
 
 SUITES = {
     "full": FULL,
     "headline": HEADLINE,
+    "own-models": OWN,
     "quick": QUICK,
-    "smoke": _smaller(lambda _: TINY, samples=20, epochs=10),
+    "smoke": _smaller(FULL, lambda _: TINY, samples=20, epochs=10, batch=2),
 }

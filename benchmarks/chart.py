@@ -16,6 +16,7 @@ _MARKERS = {
     "torch_sparse": ("^", "#CC79A7"),
     "torch_scatter": ("v", "#E69F00"),
     "pyg": ("o", "#D55E00"),
+    "pyg_csr": ("s", "#D55E00"),
 }
 
 

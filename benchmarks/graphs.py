@@ -75,6 +75,19 @@ class Real:
         return gq.load(self.path if self.file else self.name).to(device)
 
 
+class SmallGraphs(Real):
+    """A collection in the TU text format, as one graph. `y` is each node's graph, and `x` its type."""
+
+    def load(self, device: torch.device) -> gq.Dataset:
+        def read(part: str) -> Tensor:
+            file = self.path / f"{self.name.upper()}_{part}.txt"
+            return torch.from_numpy(np.loadtxt(file, np.int64, delimiter=","))
+
+        y, x = read("graph_indicator") - 1, torch.nn.functional.one_hot(read("node_labels")).float()
+        no_split = torch.zeros(3, len(y), dtype=torch.bool)
+        return gq.Dataset(gq.Graph(read("A").T - 1, len(y)), x, y, *no_split).to(device)
+
+
 Source = Real | Generated
 
 LIKE_CORA = Generated("generated-cora", 2708, 10_556, 1433, 0.0127, 7)
@@ -87,6 +100,7 @@ COMPUTERS = Real("amazon-computers", LIKE_COMPUTERS)
 PHYSICS = Real("coauthor-physics", Generated("generated-physics", 34_493, 495_924))
 TOLOKERS = Real("tolokers", Generated("generated-tolokers", 11_758, 1_038_000), "files/tolokers.npz")
 FACEBOOK = Real("facebook-pages")
+PROTEINS = SmallGraphs("proteins")
 
 STANDS_IN_FOR = {
     real.stand_in.name: real.name

@@ -14,6 +14,7 @@ from graphuq.core.storage import Format
 
 FORMAT = Format("benchmark results", 2, was_unnamed=True)
 OURS, CAPTURED = "graphuq", "captured"
+OWN_MODELS = "own-model"  # the kind of case that is published apart from the others
 NAMES = {
     "tuned_torch": "tuned torch",
     "embedding_bag": "`embedding_bag`",
@@ -22,13 +23,17 @@ NAMES = {
     "torch_sparse": "torch-sparse",
     "torch_scatter": "torch-scatter",
     "pyg": "PyG",
+    "pyg_csr": "PyG with CSR",
     "scipy": "SciPy",
     "dense": "dense masks",
     "kept_bags": "kept rows by `embedding_bag`",
     "kept_csr": "kept rows by CSR",
     "kept_graphuq": "kept rows by ours",
+    "own_edge_index": "ours with `edge_index`",
+    "own_recipe": "ours as a recipe",
     CAPTURED: "ours as a CUDA graph",
 }
+_YARDSTICKS = ("kept_", "own_")
 
 Entry = dict[str, Any]  # of a contender
 Record = dict[str, Any]  # of a case
@@ -52,6 +57,14 @@ class Results:
             raise ValueError(f"results from machines that differ in {', '.join(differing)} do not merge")
         return Results(later.machine, self.cases | later.cases)
 
+    def parts(self) -> dict[str, "Results"]:
+        """By the name under which each is published. Either can be taken anew without the other."""
+        parts: dict[str, Results] = {}
+        for name, case in self.cases.items():
+            part = self.machine["device"] + ("-own-models" if case["kind"] == OWN_MODELS else "")
+            parts.setdefault(part, Results(self.machine)).cases[name] = case
+        return parts
+
     def write(self, path: Path) -> None:
         """A line per case. An interrupted run leaves the last whole file."""
         document = FORMAT.seal({"machine": self.machine, "cases": self.cases})
@@ -69,9 +82,9 @@ def timed(case: Record) -> dict[str, float]:
 
 
 def ratios(case: Record) -> dict[str, float]:
-    """Each peer's time over ours. The `kept_` yardsticks do less work, and are no peers."""
+    """Each peer's time over ours. The `kept_` yardsticks do less work, and the `own_` ones are ours too."""
     seconds = timed(case)
-    peers = [name for name in seconds if name not in (OURS, CAPTURED) and not name.startswith("kept_")]
+    peers = [name for name in seconds if name not in (OURS, CAPTURED) and not name.startswith(_YARDSTICKS)]
     return {name: seconds[name] / seconds[OURS] for name in peers}
 
 

@@ -28,6 +28,23 @@ def brief_page(results: Results) -> str:
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
+def _own_models(path: Path) -> list[str]:
+    heading = "## Models of your own, on the CPU"
+    if not path.exists():
+        return [heading, tables.targets([], path.stem)]
+    results = Results.read(path)
+    cases = list(results.cases.values())
+    return [
+        heading,
+        f"{tables.machine(results.machine)} [What is compared](#models-of-your-own) is described below.",
+        tables.stand_ins(cases),
+        tables.targets(cases, path.stem),
+        "Each other contender's time is a multiple of ours, and ¹ marks a single round:",
+        tables.times(cases),
+        tables.memory(cases, ("pyg", "pyg_csr")),
+    ]
+
+
 def docs_part(folder: Path) -> str:
     """From the published results in that folder."""
     parts = []
@@ -52,19 +69,22 @@ def docs_part(folder: Path) -> str:
             tables.memory(weighed, ("tuned_torch", "pyg")),
             tables.processes(cases),
         ]
-    return "\n\n".join(filter(None, parts))
+    return "\n\n".join(filter(None, [*parts, *_own_models(folder / "cpu-own-models.json")]))
 
 
 def publish(results: Results, root: Path) -> None:
-    """These results replace the published ones of their device."""
+    """These results replace the published parts that they have cases of."""
     folder, page, device = root / "benchmarks/results", root / "docs/benchmarks.md", results.machine["device"]
     before, _, rest = page.read_text(encoding="utf-8").partition(START)
     _, found, after = rest.partition(END)
     if not found:
         raise ValueError(f"{page} lacks the lines {START} and {END}")
-    results.write(folder / f"{device}.json")
-    write_text(folder / f"{device}.md", full_page(results))
-    chart.draw(list(results.cases.values()), page.with_name(f"benchmarks-{device}.svg"))
+    parts = results.parts()
+    for name, part in parts.items():
+        part.write(folder / f"{name}.json")
+    if device in parts:
+        write_text(folder / f"{device}.md", full_page(parts[device]))
+        chart.draw(list(parts[device].cases.values()), page.with_name(f"benchmarks-{device}.svg"))
     write_text(page, f"{before}{START}\n\n{docs_part(folder)}\n\n{END}{after}")
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from .graphs import STANDS_IN_FOR
-from .records import CAPTURED, NAMES, OURS, Record, in_kernel_time, kernel_timed, ratios, timed
+from .records import CAPTURED, NAMES, OURS, OWN_MODELS, Record, in_kernel_time, kernel_timed, ratios, timed
 from .targets import TARGETS, Verdict, judge
 
 _SHORT_REASONS = {"does not fit": "too big", "does not compile": "no compile", "not installed": "absent"}
@@ -78,9 +78,10 @@ def _coverage(verdict: Verdict) -> str:
     return f"geometric mean of {count} of {wanted}: {covered}"
 
 
-def targets(cases: list[Record], device: str, only_measured: bool = False) -> str:
-    rows = []
-    for verdict in (judge(target, cases) for target in TARGETS[device]):
+def targets(cases: list[Record], part: str, only_measured: bool = False) -> str:
+    """Those of a published part; with `only_measured`, of all parts whose names begin so."""
+    rows, parts = [], [name for name in TARGETS if name.startswith(part)] if only_measured else [part]
+    for verdict in (judge(target, cases) for name in parts for target in TARGETS[name]):
         target = verdict.target
         if verdict.figure is not None or not only_measured:
             aim = f"≤ {target.bound:g}× its time" if target.at_most else f"≥ {target.bound:g}×"
@@ -173,6 +174,7 @@ def everything(cases: list[Record], device: str) -> str:
             ("kernel", "Kernels"),
             ("layer", "Layers"),
             ("model", "Models"),
+            (OWN_MODELS, "Models of your own"),
             ("recipe", "Recipes"),
         )
     }

@@ -78,6 +78,11 @@ def _against_both(
     yield Target(work, counts, "PyG", _times("pyg"), pyg, mean_of=mean_of)
 
 
+def _against_pyg(work: str, tag: str, edge_index: float, csr: float) -> Iterator[Target]:
+    yield Target(work, _tagged(tag), "PyG with `edge_index`", _times("pyg"), edge_index)
+    yield Target(work, _tagged(tag), "PyG with CSR", _times("pyg_csr"), csr)
+
+
 _GAT, _PREDICT, _FIT = (
     "`GATConv` forward and backward",
     "500-sample prediction",
@@ -85,6 +90,7 @@ _GAT, _PREDICT, _FIT = (
 )
 _LARGEST = "`aggregate`, drop 0.5, 100M edges"
 
+# By the name under which their results are published.
 TARGETS = {
     "cpu": [
         *_against_both("`aggregate` forward and backward, drop 0.5", _tagged("aggregate"), 4, 30, mean_of=12),
@@ -100,6 +106,29 @@ TARGETS = {
             "gathering the kept rows",
             _behind("kept_"),
             1.5,
+            True,
+        ),
+    ],
+    "cpu-own-models": [
+        *(
+            target
+            for model in ("GraphSAGE", "GIN", "GCNII", "APPNP")
+            for target in _against_pyg(f"accelerated {model}", model, 8, 2)
+        ),
+        *_against_pyg("accelerated GraphSAGE with max", "GraphSAGE-max", 8, 8),
+        Target("accelerated GATv2", _tagged("GATv2"), "PyG with `edge_index`", _times("pyg"), 12),
+        Target("accelerated GATv2", _tagged("GATv2"), "PyG's memory", _memory_of_pyg, 10),
+        *(
+            Target(f"{model} on fresh batches", _tagged(f"{model} batches"), "PyG", _times("pyg"), 1.3)
+            for model in ("GIN", "GCN")
+        ),
+        *_against_pyg("100 samples of GraphSAGE", "edge dropout", 30, 30),
+        Target(
+            "100 samples of a GCN of public layers",
+            _tagged("public layers"),
+            "the same as a recipe",
+            _behind("own_recipe"),
+            3,
             True,
         ),
     ],

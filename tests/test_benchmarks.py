@@ -1,6 +1,7 @@
 """The benchmark suite runs, its checks bite, and its figures are right. No speed is asserted."""
 
 import os
+import shutil
 import subprocess
 import sys
 from contextlib import nullcontext
@@ -18,8 +19,9 @@ import graphuq as gq
 from benchmarks import graphs, kernel_time, render, tables, targets, timing
 from benchmarks.cases import SUITES
 from benchmarks.measure import measure
+from benchmarks.peers.models import MODELS
 from benchmarks.records import NAMES, Results
-from benchmarks.workloads import Aggregation, CapturedFit
+from benchmarks.workloads import Accelerated, Aggregation, CapturedFit, EdgeDropout
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the suite reads /proc")
 
@@ -64,7 +66,52 @@ def test_the_smoke_suite_runs_and_is_published(tmp_path):
     assert text.startswith("before\n") and text.endswith("\nafter\n") and "stale" not in text
     assert "### Where we lose" in text and "Nothing has been timed on a GPU" in text
     assert "tuned torch" in page.with_name("benchmarks-cpu.svg").read_text(encoding="utf-8")
-    assert Results.read(tmp_path / "benchmarks/results/cpu.json").cases == results.cases
+    main, own = (
+        Results.read(tmp_path / f"benchmarks/results/{name}.json") for name in ("cpu", "cpu-own-models")
+    )
+    assert main.cases | own.cases == results.cases and len(own.cases) == 4
+
+
+def test_users_models_are_published_without_the_other_tables_and_with_their_own_machine(tmp_path):
+    shutil.copytree(ROOT / "benchmarks/results", folder := tmp_path / "benchmarks/results")
+    (page := tmp_path / "docs/benchmarks.md").parent.mkdir()
+    page.write_text(f"{render.START}{render.END}", encoding="utf-8")
+    before = {name: (folder / name).read_bytes() for name in ("cpu.json", "cpu.md")}
+    machine = Results.read(folder / "cpu.json").machine
+    cases = {
+        case.name: record(**dict.fromkeys(case.peers, 5.0), graphuq=1.0) | case.description
+        for case in SUITES["own-models"]
+    }
+    render.publish(Results(machine | {"cpu": "an abacus"}, cases), tmp_path)
+    assert before == {name: (folder / name).read_bytes() for name in before}
+    old, _, new = page.read_text(encoding="utf-8").partition("## Models of your own")
+    assert machine["cpu"] in old and "abacus" not in old and "GraphSAGE" not in old
+    assert "abacus" in new and "not measured" not in new
+    rows = [row for row in cells(new.split("\n\n")[2]) if row["work"] == "accelerated GIN"]
+    assert [(row["measured"], row["met"]) for row in rows] == [("5.00×", "**no**"), ("5.00×", "yes")]
+
+
+def test_the_quick_suite_leaves_users_models_out():
+    assert not {case.work for case in SUITES["quick"]} & {case.work for case in SUITES["own-models"]}
+
+
+@pytest.mark.filterwarnings("ignore:Sparse")
+@pytest.mark.parametrize("model", MODELS)
+def test_each_accelerated_model_agrees_with_both_forms_of_pygs(model):
+    workload = Accelerated(graphs.load(graphs.TINY, CPU), model=model, width=8, layers=2)
+    for peer in ("pyg", "pyg_csr", "own_edge_index"):
+        workload.check(peer, workload.prepare(peer))
+    workload.edge_index = workload.edge_index[:, 100:]
+    with pytest.raises(AssertionError, match="is off by"):
+        workload.check("pyg", workload.prepare("pyg"))
+
+
+def test_a_loop_that_drops_at_another_rate_fails_the_check():
+    workload = EdgeDropout(graphs.load(graphs.TINY, CPU), width=8, drop=0.5, samples=20)
+    workload.check("pyg", workload.prepare("pyg"))
+    workload.drop = 0.3
+    with pytest.raises(AssertionError, match=r"strays|is off by"):
+        workload.check("pyg", workload.prepare("pyg"))
 
 
 def test_the_docs_show_the_published_results():
@@ -77,19 +124,20 @@ def test_cases_are_distinct_and_their_peers_known(suite):
     cases = SUITES[suite]
     assert len({case.name for case in cases}) == len(cases)
     assert {peer for case in cases for peer in case.peers} <= NAMES.keys()
-    assert suite in ("full", "headline") or all(isinstance(case.source, graphs.Generated) for case in cases)
+    assert suite not in ("quick", "smoke") or all(isinstance(case.source, graphs.Generated) for case in cases)
 
 
 @pytest.mark.parametrize(
-    ("suite", "target_device"), [("full", "cpu"), ("full", "cuda"), ("headline", "cuda")]
+    ("suite", "part"),
+    [("full", "cpu"), ("own-models", "cpu-own-models"), ("full", "cuda"), ("headline", "cuda")],
 )
-def test_a_suite_measures_every_target(suite, target_device):
+def test_a_suite_measures_every_target(suite, part):
     cases = [
         record(**dict.fromkeys(("graphuq", *case.peers), 1.0)) | case.description
         for case in SUITES[suite]
-        if target_device in case.devices
+        if part.split("-")[0] in case.devices
     ]
-    assert all(targets.judge(target, cases).met is not None for target in targets.TARGETS[target_device])
+    assert all(targets.judge(target, cases).met is not None for target in targets.TARGETS[part])
 
 
 class Spoilt(Aggregation):

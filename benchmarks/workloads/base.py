@@ -45,8 +45,8 @@ class Workload(ABC):
         return torch.randn(shape, device=self.device)
 
 
-class Operation(Workload):
-    """A function of tensors, with its gradients if `backward`. A peer given our draws must get our result."""
+class Passes(Workload):
+    """A function of tensors, with its gradients if `backward`."""
 
     tolerance = 1e-4
 
@@ -61,16 +61,6 @@ class Operation(Workload):
         self.leaves.append(tensor.requires_grad_(self.backward))
         return tensor
 
-    @abstractmethod
-    def ours(self, seed: int | None) -> Tensor: ...
-
-    def draws(self, peer: str) -> Iterable[Tensor]:
-        """The uniforms behind our masks at seed 0, in the order that the peer asks for them."""
-        return ()
-
-    def graphuq(self) -> Run:
-        return self.passes(lambda: self.ours(None))
-
     def passes(self, forward: Callable[..., Tensor], *arguments: Any) -> Run:
         def run() -> list[Tensor]:
             out = forward(*arguments)
@@ -81,6 +71,20 @@ class Operation(Workload):
             return [out.detach(), *torch.autograd.grad(out, self.leaves, self._grad)]
 
         return run
+
+
+class Operation(Passes):
+    """One that takes a seed. A peer given our draws must get our result."""
+
+    @abstractmethod
+    def ours(self, seed: int | None) -> Tensor: ...
+
+    def draws(self, peer: str) -> Iterable[Tensor]:
+        """The uniforms behind our masks at seed 0, in the order that the peer asks for them."""
+        return ()
+
+    def graphuq(self) -> Run:
+        return self.passes(lambda: self.ours(None))
 
     def check(self, peer: str, run: Run) -> None:
         ours = self.passes(self.ours, 0)()
