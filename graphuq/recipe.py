@@ -155,7 +155,9 @@ def checked_setting(name: str, value: Any) -> Any:
         if not 0 <= float(value) < math.inf:
             raise ValueError(f"{name} must be finite and at least 0, not {value}")
         return float(value)
-    if kind is str:  # its table checks it
+    if kind is str:  # its table has the choices
+        if not isinstance(value, str):
+            raise ValueError(f"{name} must be a name, not {value!r}")
         return value
     check_choice(name, value, (True, False) if kind is bool else typing.get_args(kind))
     return bool(value) if kind is bool else value

@@ -2,7 +2,7 @@
 
 import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import torch
@@ -37,6 +37,7 @@ class Backbone(torch.nn.Module, ABC):
 
     settings: ClassVar[frozenset[str]]  # the fields of the recipe that it reads
     tolerated: ClassVar[frozenset[str]] = frozenset()  # others that a named recipe may bring, with no warning
+    defaults: ClassVar[Mapping[str, Any]] = {}  # in place of a paper's settings for a dataset
     bag_of_words: ClassVar[str] = "row"  # how `features="auto"` scales sparse counts for it
     ignores_weights: ClassVar[str] = ""  # why, if it does not read the edges' weights
 

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -34,6 +34,9 @@ class Custom(Backbone):
     tolerated = Stack.settings - names(
         "residual norm l2 track_variation"
     )  # the module has a shape of its own
+    defaults: ClassVar = {
+        "select": "accuracy"
+    }  # a fixed number of epochs suits only the network it was set for
     ignores_weights = "your module is called as module(x, edge_index)"
 
     def __init__(self, recipe: Recipe, inputs: int, outputs: int, factory: Factory | None = None):

@@ -6,6 +6,7 @@ A family gives its settings for a dataset's name, knowing what the row and the c
 from collections.abc import Mapping
 from typing import Any
 
+from ..backbones import BACKBONES, Backbone
 from ..methods import method_of
 from ..recipe import UNTIL_IT_STOPS, Recipe, checked_setting
 
@@ -136,12 +137,13 @@ RECIPES = {
 
 
 def find_recipe(name: str, dataset: str | None, overrides: Mapping[str, Any]) -> Recipe:
-    """The family's settings for the dataset, then the row's, then the caller's."""
+    """The family's settings for the dataset, then a chosen backbone's, then the row's, then the caller's."""
     if name not in RECIPES:
         raise ValueError(f"there is no model {name!r}; the models are {', '.join(RECIPES)}")
     family, row = RECIPES[name]
     asked = row | {name: checked_setting(name, value) for name, value in overrides.items()}
-    recipe = Recipe(**family(dataset, asked) | asked)
+    backbone = BACKBONES.get(asked.get("backbone", ""), Backbone)
+    recipe = Recipe(**{**family(dataset, asked), **backbone.defaults, **asked})
     method = method_of(recipe)
     if recipe.fanout is not None:
         method.per_hop(recipe.fanout)

@@ -13,6 +13,7 @@ from ..recipe import UNTIL_IT_STOPS, Recipe
 from .capture import CapturedStep, captures_on
 from .checkpoint import Checkpoint, Stage
 from .progress import progress_bar
+from .statistics import batch_norms
 from .task import Task
 
 Record = dict[str, Any]
@@ -120,8 +121,8 @@ class _Average:
     """An exponential moving average of the weights and of batch norm's statistics, which wavers less."""
 
     def __init__(self, network: torch.nn.Module, decay: float):
-        norms = [module for module in network.modules() if getattr(module, "track_running_stats", False)]
-        statistics = [own for norm in norms for own in norm.buffers(recurse=False) if own.is_floating_point()]
+        buffers = (buffer for norm in batch_norms(network) for buffer in norm.buffers(recurse=False))
+        statistics = [buffer for buffer in buffers if buffer.is_floating_point()]
         self.decay, self.weights = decay, [*network.parameters(), *statistics] if decay else []
         self.means = [weight.detach().clone() for weight in self.weights]
 

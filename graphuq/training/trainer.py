@@ -16,6 +16,7 @@ from ..graph.receptive import receptive_field
 from ..heads import HEADS
 from .adam import Adam
 from .loop import History, Record, run_epochs, validation_record
+from .statistics import refresh_statistics
 from .task import Task
 
 
@@ -94,6 +95,10 @@ class Trainer(BaseTrainer):
         loss = self.loss(lambda: self._data_loss(epoch), epoch)
         self.optimiser.descend(loss)
         return loss.detach()
+
+    def observe(self) -> Record:
+        refresh_statistics(self.backbone, lambda: self.backbone(self.x, self.graph, self.key))
+        return super().observe()
 
     def validate(self) -> Record:
         with self.backbone.predicting() as network:

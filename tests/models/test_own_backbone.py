@@ -1,9 +1,11 @@
 """`fit` on a user's own module. tests/models/test_tables.py has what it shares with every backbone."""
 
 import dataclasses
+import runpy
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 
 import pytest
 import torch
@@ -82,21 +84,18 @@ def test_the_teacher_and_the_prior_both_count(data):
     assert not torch.allclose(plain, taught, atol=1e-3) and not torch.allclose(plain, with_prior, atol=1e-3)
 
 
-def test_batch_norm_learns_its_statistics_from_steps_alone_and_keeps_them_in_sampling(data):
-    model = fit(data, sage, "s-bgcn", epochs=7, select="last")
-    before = {name: value.clone() for name, value in model.state_dict().items()}
-    assert model.backbone.module.norms[0].module.num_batches_tracked == 7
+@pytest.mark.parametrize("settings", [{}, {"select": "last"}, {"select": "last", "averaging": 0.9}], ids=str)
+def test_batch_norm_ends_with_the_statistics_of_the_weights_that_are_kept(settings, data):
+    model = fit(data, sage, "s-bgcn", epochs=12, features="raw", **settings)
+    module, before = (
+        model.backbone.module,
+        {name: value.clone() for name, value in model.state_dict().items()},
+    )
+    norm, hidden = module.norms[0].module, module.convs[0](data.x.to_dense(), data.graph.edge_index)
+    assert_close((norm.running_var, norm.running_mean), torch.var_mean(hidden, 0))
     model.predict(data)
     assert_close(model.state_dict(), before, rtol=0, atol=0)
-    assert not any(module.training for module in model.modules())
-
-
-def test_averaging_takes_in_batch_norms_statistics(data):
-    def mean(epochs, **options):
-        model = fit(data, sage, "gcn", epochs=epochs, select="last", **options)
-        return model.backbone.module.norms[0].module.running_mean
-
-    assert_close(mean(3, averaging=0.9), sum(mean(epochs) for epochs in (1, 2, 3)) / 3)
+    assert norm.momentum == 0.1 and not any(part.training for part in model.modules())
 
 
 def test_it_is_always_called_with_the_whole_graph_and_cannot_change_the_data():
@@ -236,3 +235,13 @@ def test_another_modules_checkpoint_is_refused(other, data, tmp_path):
     fit(data, sage, "s-bgcn", checkpoint=tmp_path / "checkpoint")
     with pytest.raises(ValueError, match="the checkpoint is of another fit"):
         fit(data, other, "s-bgcn", checkpoint=tmp_path / "checkpoint")
+
+
+@pytest.mark.slow
+def test_the_example(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("sys.argv", ["example"])
+    shown = runpy.run_path(Path(__file__).parents[2] / "examples" / "sbgnn_on_graphsage.py")
+    right, dissonance = shown["right"], shown["dissonance"]
+    assert right.float().mean() >= 0.7 and dissonance[right].mean() < dissonance[~right].mean()
+    assert_same_model(shown["loaded"], shown["model"])

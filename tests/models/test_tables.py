@@ -13,6 +13,8 @@ from torch.testing import assert_close
 import graphuq as gq
 from benchmarks.trainers import start_training
 from graphuq.backbones import BACKBONES, custom
+from graphuq.backbones.base import Traits
+from graphuq.backbones.stack import Stack
 from graphuq.core.keys import as_key
 from graphuq.graph.receptive import receptive_field
 from graphuq.heads import HEADS
@@ -239,3 +241,15 @@ def test_no_name_of_a_row_is_tested_for_outside_its_file():
 
     found = {(name, path) for path in Path(gq.__file__).parent.rglob("*.py") for name in branches(path)}
     assert found and all(name in (path.stem, path.parent.name) for name, path in found)
+
+
+def test_the_manuals_backbone_needs_one_row(monkeypatch, device):
+    page = (Path(__file__).parents[2] / "docs" / "adding-a-model.md").read_text(encoding="utf-8")
+    names = {"Stack": Stack, "Traits": Traits, "SAGEConv": gq.nn.SAGEConv}
+    exec(page.partition("```python")[2].partition("```")[0], names)
+    monkeypatch.setitem(BACKBONES, "sum-sage", names["SumSAGE"])
+    monkeypatch.setitem(RECIPE_OF, "sum-sage", Recipe(backbone="sum-sage", **BASE))
+    monkeypatch.setitem(JOBS, "sum-sage", ("s-bgcn-t-k", {"backbone": "sum-sage", "teacher_epochs": 20}))
+    test_a_backbone_tells_the_truth_of_itself("sum-sage", device)
+    test_a_chunk_of_samples_is_those_samples_one_by_one("sum-sage", device)
+    test_it_learns_and_gives_every_output("sum-sage", device)
