@@ -21,7 +21,7 @@ from benchmarks.cases import SUITES
 from benchmarks.measure import measure
 from benchmarks.peers.models import MODELS
 from benchmarks.records import NAMES, Results
-from benchmarks.workloads import Accelerated, Aggregation, CapturedFit, EdgeDropout
+from benchmarks.workloads import Accelerated, Aggregation, CapturedFit, EdgeDropout, FreshBatches
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the suite reads /proc")
 
@@ -104,6 +104,12 @@ def test_each_accelerated_model_agrees_with_both_forms_of_pygs(model):
     workload.edge_index = workload.edge_index[:, 100:]
     with pytest.raises(AssertionError, match="is off by"):
         workload.check("pyg", workload.prepare("pyg"))
+
+
+def test_a_gcn_that_pyg_normalises_once_per_batch_agrees():
+    workload = FreshBatches(graphs.load(graphs.TINY, CPU), model="GCN", width=8, layers=2, batch=2)
+    workload.check("pyg", workload.prepare("pyg"))
+    assert sum(len(x) for x, _, _ in workload.batches) == graphs.TINY.nodes
 
 
 def test_a_loop_that_drops_at_another_rate_fails_the_check():

@@ -1,10 +1,12 @@
 """A PyG model in training, as it is and after `accelerate`: forward, and backward to its parameters."""
 
 import copy
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
-from torch_geometric.nn import global_add_pool  # type: ignore[import-untyped]
+from torch_geometric.nn import GCN, global_add_pool  # type: ignore[import-untyped]
+from torch_geometric.nn.conv.gcn_conv import gcn_norm  # type: ignore[import-untyped]
 from torch_geometric.utils import add_self_loops, sort_edge_index, subgraph  # type: ignore[import-untyped]
 
 import graphuq as gq
@@ -71,7 +73,7 @@ class FreshBatches(_Twins):
         edge_index, _ = subgraph(nodes, self.edge_index, relabel_nodes=True)
         return self.x[nodes], edge_index, self.data.y[nodes].unique(return_inverse=True)[1]
 
-    def _steps(self, model: torch.nn.Module) -> Run:
+    def _steps(self, model: Callable[[Tensor, Tensor], Tensor]) -> Run:
         def pooled(x: Tensor, edge_index: Tensor, graph_of: Tensor) -> Tensor:
             return global_add_pool(model(x, edge_index.clone()), graph_of)
 
@@ -82,4 +84,9 @@ class FreshBatches(_Twins):
         return self._steps(gq.accelerate(self.twin()))
 
     def pyg(self) -> Run:
-        return self._steps(self.twin())
+        model = self.twin()
+        if not isinstance(model, GCN):
+            return self._steps(model)
+        for conv in model.convs:  # once for a batch, not in every layer
+            conv.normalize = False
+        return self._steps(lambda x, edge_index: model(x, *gcn_norm(edge_index, num_nodes=len(x))))
