@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from ..core.checks import check_compressed, check_values
-from ..core.torch_private import is_listened_to
+from ..core.dispatch import is_traced
+from ..core.torch_private import is_faking, outside_transforms, whole_batch
 from ..graph import Graph, checked_pattern, graph_for, with_weights
 from ..graph.adjacency import Adjacency
 from ..graph.csr import rows_of
@@ -73,7 +74,7 @@ def _is_plain(tensor: Any) -> bool:
     """Dense, and not batched by `vmap`."""
     if not isinstance(tensor, Tensor) or tensor.layout != torch.strided:
         return False
-    return torch.compiler.is_compiling() or torch.func.debug_unwrap(tensor).dim() == tensor.dim()
+    return torch.compiler.is_compiling() or whole_batch(tensor) is None
 
 
 def _is_matrix(edges: Any, counts: Counts) -> bool:
@@ -84,17 +85,20 @@ def _is_matrix(edges: Any, counts: Counts) -> bool:
         and tuple(edges.shape) == counts[::-1]
         and edges.dense_dim() == 0
         and (edges.is_sparse_csr or edges.is_coalesced())
-        and not (edges.requires_grad or _is_recorded())
+        and not (edges.requires_grad or is_traced() or is_faking())
     )
 
 
 def _listed(edge_index: Any, counts: Counts) -> Adjacency:
+    if is_traced():  # what is kept must outlive the transform
+        with outside_transforms():
+            return _listed(torch.func.debug_unwrap(edge_index), counts)
     plain = edge_index.as_tensor() if hasattr(edge_index, "as_tensor") else edge_index  # PyG's EdgeIndex
     return remembered(edge_index, [plain], counts, lambda: bipartite(plain, counts))
 
 
 def _weighted(edges: Adjacency, weight: Tensor) -> Adjacency:
-    if weight.requires_grad or _is_recorded():
+    if weight.requires_grad or is_traced() or is_faking():
         return with_weights(edges.pattern, weight)
     return remembered(weight, [weight], edges.pattern, lambda: with_weights(edges.pattern, weight))
 
@@ -138,7 +142,7 @@ def _has_harmless_negatives(adjacency: Adjacency, adds_loops: bool) -> bool:
 
 def _is_recorded() -> bool:
     """A program that is being recorded has to build its graph itself, and cannot look at the edges yet."""
-    return torch.compiler.is_compiling() or is_listened_to()
+    return torch.compiler.is_compiling() or is_faking()
 
 
 def _recorded(edge_index: Tensor, counts: Counts, adds_loops: bool) -> Adjacency:

@@ -12,7 +12,8 @@ import torch
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
-from ..core.dispatch import is_traced, kernels_for, operator
+from ..core.dispatch import kernels_for, operator
+from ..core.torch_private import is_listened_to
 from ..graph.adjacency import Adjacency
 from ..graph.pattern import lasting
 
@@ -21,7 +22,7 @@ _BUILT = WeakIdKeyDictionary()
 
 def remembered(owner: Tensor, parts: list[Tensor], context: Any, build: Callable[[], Adjacency]) -> Adjacency:
     """`build` reads only `parts` and `context`, and its result must not hold `owner`, or neither would go."""
-    checksum = _checksum_operator if is_traced() else _checksum
+    checksum = _checksum_operator if is_listened_to() else _checksum
     stamp = context, [(part.shape, part.dtype, part.device, int(checksum(part))) for part in parts]
     known_stamp, adjacency = _BUILT.get(owner, (None, None))
     if stamp != known_stamp:
@@ -37,6 +38,6 @@ def _checksum(tensor: Tensor) -> Tensor:
     return kernels_for(tensor).checksum(words.view(torch.int32) if len(words) else words.int())
 
 
-_checksum_operator = operator(  # under `torch.func`, only an operator sees plain tensors
+_checksum_operator = operator(  # so that a recording sees the edges being read
     "tensor_checksum(Tensor tensor) -> Tensor", fake=lambda tensor: tensor.new_empty((), dtype=torch.int64)
 )(_checksum)
