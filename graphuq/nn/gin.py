@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from ..core.checks import check_finite_number, check_probability
+from ..core.dispatch import is_traced
 from ..core.keys import Seed
-from ..core.torch_private import is_intercepted
 from ..ops.features import linear
-from .layer import GraphLayer, alike, both_sides, check_pyg_keywords, dense, first_rows
-from .linears import is_from_pyg, is_plain, transformed, with_bias
+from .layer import GraphLayer, alike, both_sides, check_pyg_keywords, dense, first_rows, plus
+from .linears import is_from_pyg, is_plain, is_watched, transformed, with_bias
 from .neighbours import check_aggr, reduced, transforms_first
 
 
@@ -101,17 +101,25 @@ def gin(conv: Any, x: Any, edges: Any, size: Any, seed: Seed) -> Tensor:
     out = reduced(conv, adjacency, messages, seed)
     if targets is not None:
         own = messages if targets is sources else term(first_rows(targets, count))
-        out = torch.addcmul(*alike(out, own if own.shape[0] == count else own[:count]), 1 + conv.eps)
+        out = _with_own(conv, out, own if own.shape[0] == count else own[:count])
     if not is_plain(lin):
         return conv.nn(out)
     return _further_steps(conv.nn, with_bias(lin, out) if is_first else transformed(lin, out))
 
 
+def _with_own(conv: Any, out: Tensor, own: Tensor) -> Tensor:
+    """out + (1 + ε) · own. The usual ε, a constant 0, is worth a look where that costs no wait."""
+    eps = conv.eps
+    if conv.aggr != "max" and eps.is_cpu and not (eps.requires_grad or is_traced()) and eps.item() == 0:
+        return plus(out, own)
+    return torch.addcmul(*alike(out, own), 1 + eps)
+
+
 def _first_step(nn: Any) -> Any:
     """What `nn` starts with, where it can be taken apart unseen. Else it is its own first step."""
-    if type(nn) is torch.nn.Sequential and len(nn) > 0 and not is_intercepted(nn):
+    if type(nn) is torch.nn.Sequential and len(nn) > 0 and not is_watched(nn):
         return nn[0]
-    return nn.lins[0] if is_from_pyg(nn, "MLP") and not is_intercepted(nn) else nn
+    return nn.lins[0] if is_from_pyg(nn, "MLP") and not is_watched(nn) else nn
 
 
 def _further_steps(nn: Any, x: Tensor) -> Tensor:
