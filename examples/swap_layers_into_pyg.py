@@ -20,26 +20,24 @@ class Net(torch.nn.Module):
         return self.second(F.dropout(self.first(x, edges).relu(), 0.2, self.training), edges)
 
 
-# GCNConv and GATConv take PyG's weights and give its answers. They accept an edge index too, but a
-# `Graph` is faster, since it is normalised once.
-theirs = Net(pyg.nn.GATConv(64, 8, heads=4), pyg.nn.GCNConv(32, 10)).eval()
-ours = Net(gq.nn.GATConv(64, 8, heads=4), gq.nn.GCNConv(32, 10)).eval()
-ours.load_state_dict(theirs.state_dict())
-difference = (ours(x, graph) - theirs(x, graph.edge_index)).abs().max().item()
+# `accelerate` gives a PyG model our kernels. It shares the parameters, and gives PyG's answers.
+theirs = Net(pyg.nn.GATv2Conv(64, 8, heads=4), pyg.nn.SAGEConv(32, 10)).eval()
+fast = gq.accelerate(theirs)
+difference = (fast(x, graph.edge_index) - theirs(x, graph.edge_index)).abs().max().item()
 print(f"largest difference from PyG: {difference:.1e}")
 
-# GDCConv learns how many edges to drop.
+# Our own layers fit in the same model, and GDCConv learns how many edges to drop.
 model = Net(gq.nn.GDCConv(64, 32, learn="beta-bernoulli"), gq.nn.GDCConv(32, 10, learn="beta-bernoulli"))
 optimiser = torch.optim.Adam(model.parameters(), lr=0.02)
 
 
-def misfit() -> torch.Tensor:
+def data_loss() -> torch.Tensor:
     return F.cross_entropy(model(x, graph)[data.train_mask], y[data.train_mask])
 
 
 for _ in range(100):
-    # `misfit()` alone would train on relaxed masks. ARM trains on hard ones, and takes two passes.
-    loss = gq.nn.arm_loss(model, misfit) + gq.nn.kl_divergence(model) / data.train_mask.sum()
+    # `data_loss()` alone would train on relaxed masks. ARM trains on hard ones, and takes two passes.
+    loss = gq.nn.arm_loss(model, data_loss) + gq.nn.kl_divergence(model) / data.train_mask.sum()
     optimiser.zero_grad()
     loss.backward()
     optimiser.step()

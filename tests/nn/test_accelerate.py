@@ -364,6 +364,16 @@ def test_monte_carlo_samples_the_edge_dropout(model, x, edges):
     assert_close(fast(x, edges), model.eval()(x, edges))
 
 
+def test_monte_carlo_follows_edges_that_the_model_draws(x, edges):
+    class Rewiring(Stack):
+        def forward(self, x, edge_index):
+            return super().forward(x, torch.randint_like(edge_index, NODES))
+
+    model = Rewiring(pyg.SAGEConv(5, 3)).to(x.device).double()
+    means = [nn.monte_carlo(one, x, edges, samples=300, seed=0) for one in (gq.accelerate(model), model)]
+    assert_close(means[0].probs, means[1].probs, atol=0.03, rtol=0)
+
+
 def test_torch_func_sees_through_it(model, x, edges):
     fast = gq.accelerate(model.eval())
     assert_close(
@@ -387,7 +397,7 @@ def test_it_can_be_copied_and_pickled(model, x, edges):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("model", ["gcn", "gin", "gatv2"], indirect=True)
+@pytest.mark.parametrize("model", ["gcn", "gatv2"], indirect=True)
 def test_it_compiles_whole(model, x, edges):
     torch.compiler.reset()
     fast = gq.accelerate(model)

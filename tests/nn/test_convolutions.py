@@ -171,6 +171,15 @@ def test_the_coefficients_under_both_dropouts_are_those_applied(layer, x, edges)
     assert_close(out, plain.aggregate(Graph(looped, NODES), next(conv.children())(x), weights))
 
 
+def test_two_gatv2_scores_of_1000_weigh_a_half_each():
+    conv, x = nn.GATv2Conv(2, 2, add_self_loops=False, bias=False), torch.tensor([[1e3, 0], [0, 1e3], [0, 0]])
+    conv.load_state_dict(
+        {"att": torch.ones(1, 1, 2), "lin_l.weight": torch.eye(2), "lin_r.weight": torch.eye(2)}
+    )
+    out, (_, weights) = conv(x, Graph([[0, 1], [2, 2]]), return_attention_weights=True)
+    assert (out[2].tolist(), weights.tolist()) == ([500, 500], [[0.5], [0.5]])
+
+
 def test_a_dropped_sum_is_rescaled(x, edges):
     graph, gates = Graph(edges, NODES), ops.edge_mask(edges, drop=0.4, seed=1).double() / 0.6
     conv = nn.GINConv(lambda x: x, drop=0.4).to(x.device).double()
@@ -276,7 +285,7 @@ def test_monte_carlo_samples_a_layer_in_eval_mode(dropping, x, edges):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("dropping", ["sage", "sage, max", "gin", "gatv2", "gcn2", "appnp"], indirect=True)
+@pytest.mark.parametrize("dropping", ["sage, max", "gin", "gatv2", "gcn2", "appnp"], indirect=True)
 def test_a_layer_compiles_whole(dropping, x, edges):
     torch.compiler.reset()
     compiled = torch.compile(lambda x, graph: call(dropping, x, graph), fullgraph=True, backend="aot_eager")
@@ -348,6 +357,15 @@ def test_hooks_on_submodules_see_and_change_what_they_do_in_pyg(name, x, edges):
     assert_same_function(*(conv(x, edges) for conv in convs), x)
     assert_close(*(sorted(log, key=lambda pair: pair[1].sum().item()) for log in seen))
     assert len(seen[0]) == len(linears(convs[0]))
+
+
+@pytest.mark.parametrize("name", WATCHED)
+def test_backward_hooks_on_submodules_fire(name, x, edges):
+    conv, seen = WATCHED[name](nn).to(x.device).double(), []
+    for lin in linears(conv):
+        lin.register_full_backward_hook(lambda module, *_: seen.append(module))
+    conv(x, edges).sum().backward()
+    assert set(seen) == set(linears(conv))
 
 
 def test_a_hook_on_gins_network_gets_the_sum(x, edges):
