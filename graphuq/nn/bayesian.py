@@ -8,10 +8,8 @@ import torch
 from torch import Tensor
 
 from .gdc import ArmPass
-from .modes import predicting as predicting
 from .modes import scratch_buffers
 from .rates import BernoulliRate, KumaraswamyRate
-from .sampling import monte_carlo as monte_carlo
 
 
 def kl_divergence(model: torch.nn.Module) -> Tensor:

@@ -27,6 +27,7 @@ class Drawn:
 
     shape: torch.Size
     nbytes: int
+    memory: object  # the same for its views, and for what a change in place returns
 
 
 class Step(NamedTuple):
@@ -85,6 +86,7 @@ class _Recorder(DispatchMode):
         self.is_faithful, self.is_paused = True, False
         self._names = WeakIdKeyDictionary()  # of the tensors that are drawn
         self._states = WeakIdKeyDictionary()  # of memory: "new", made in this pass; "constant"; or "drawn"
+        self._memories = WeakIdKeyDictionary()  # what stands for each one that is drawn
 
     def __torch_dispatch__(self, op: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
         if set(types) - _PLAIN:  # a subclass goes first, and calls operators on the tensors that it holds
@@ -129,13 +131,15 @@ class _Recorder(DispatchMode):
 
     def _note(self, step: Step, result: Any) -> None:
         self.steps.append(step)
-        for tensor in result if isinstance(result, (list, tuple)) else [] if result is None else [result]:
+        results = result if isinstance(result, (list, tuple)) else [result]
+        for tensor in () if result is None else results:
             if type(tensor) is not Tensor or _memory(tensor) is tensor:  # Python may branch on a number
                 self.is_faithful = False
                 return
             # A drawn view of a constant would make that constant look drawn.
             self.is_faithful &= self._states.get(_memory(tensor)) != "constant"
-            self._names[tensor] = name = Drawn(tensor.shape, tensor.nbytes)
+            memory = self._memories.setdefault(_memory(tensor), object())
+            self._names[tensor] = name = Drawn(tensor.shape, tensor.nbytes, memory)
             self._states[_memory(tensor)] = "drawn"
             step.results.append(name)
 

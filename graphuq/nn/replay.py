@@ -1,6 +1,5 @@
-"""Further samples from a recording: its steps alone, fused where we have a kernel, and many at a time."""
+"""Further samples from a recording: its steps alone, and many samples at a time."""
 
-from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,22 +7,20 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from graphuq_kernels.spec import IDENTITY, RELU
-
 from ..core.dispatch import BACK_ENDS
-from ..core.keys import SEEDS, Key
+from ..core.keys import SEEDS
 from ..core.torch_private import has_batching_rule
 from ..ops.batching import over_samples, seeds_of
-from ..ops.masks import flatten
+from .fusion import fused
 from .recording import Drawn, Recording, Step, instances, replaced
 
-_aten, _ours = torch.ops.aten, torch.ops.graphuq
+_aten = torch.ops.aten
 
 # A chunk's largest tensor. Below a few samples to a chunk, batching gains less than it costs.
-_CHUNK_BYTES = {"cpu": 12 << 20, "cuda": 256 << 20}
+_CHUNK_BYTES = {"cpu": 6 << 20, "cuda": 256 << 20}
 _MOST_SAMPLES = {"cpu": 32, "cuda": 128}
 _FEWEST_SAMPLES = 4
-_NARROW = 256  # outputs, up to which our product keeps up with BLAS
+_LARGE_BLOCK = 31 << 20
 
 
 def replay(recording: Recording, size: int | None = None) -> Tensor:
@@ -44,8 +41,12 @@ def replay(recording: Recording, size: int | None = None) -> Tensor:
 def chunks(recording: Recording, samples: int, device: torch.device) -> Iterator[Tensor]:
     """The samples, in chunks whose size depends on shapes alone, so that a seed's result repeats."""
     if device.type in BACK_ENDS:
-        recording = _fused(recording, device)
+        recording = fused(recording, device)
     size = _chunk_size(recording, device)
+    if device.type == "cpu":
+        # glibc hands freed memory back unless it has seen a larger block freed (mallopt(3)), and faulting
+        # every chunk's tensors in again takes as long as computing them.
+        torch.empty(_LARGE_BLOCK, dtype=torch.uint8, device=device)
     while samples > 0 and size >= _FEWEST_SAMPLES:
         try:
             chunk = replay(recording, min(size, samples))
@@ -100,62 +101,3 @@ def _chunk_size(recording: Recording, device: torch.device) -> int:
     largest = max((name.nbytes for step in recording.steps for name in step.results), default=0)
     size = min(_CHUNK_BYTES.get(device.type, 0) // max(largest, 1), _MOST_SAMPLES.get(device.type, 0))
     return size - size % 16 if size > 16 else size  # a vector of samples is the CPU kernels' best case
-
-
-def _fused(recording: Recording, device: torch.device) -> Recording:
-    """torch's dropout becomes ours, and a ReLU, a dropout and a product that follow each other become one."""
-    steps = [own for step in recording.steps for own in _with_our_kernels(step, device)]
-    uses = Counter([recording.output, *(name for step in steps for name in step.inputs())])
-    fused: list[Step] = []
-    for step in steps:
-        while (place := _last_but_seeds(fused)) is not None:
-            before = fused[place]
-            is_link = len(before.results) == 1 and step.arguments and step.arguments[0] is before.results[0]
-            joined = _joined(before, step) if is_link and uses[before.results[0]] == 1 else None
-            if joined is None:
-                break
-            del fused[place]
-            step = joined
-        fused.append(step)
-    return Recording(fused, recording.output)
-
-
-def _last_but_seeds(steps: list[Step]) -> int | None:
-    return next((place for place in reversed(range(len(steps))) if not _is_seed(steps[place])), None)
-
-
-def _with_our_kernels(step: Step, device: torch.device) -> Iterator[Step]:
-    if step.function is functional.dropout:
-        x, drop = step.arguments
-        seed: Any = Drawn(torch.Size(), 8)
-        yield Step(_aten.randint.default, (SEEDS, []), {"device": device}, [seed])
-        mask = flatten(Key(seed).mask(drop, rescale=True))
-        yield Step(_ours.dropout.default, (x, None, False, *mask), {}, step.results)
-    elif (
-        step.function is functional.linear and device.type == "cpu" and step.arguments[1].shape[0] <= _NARROW
-    ):
-        (x, weight, bias), (out,) = (*step.arguments, None)[:3], step.results
-        product = out if bias is None else Drawn(out.shape, out.nbytes)
-        yield Step(_ours.dropout_linear.default, (x, weight, IDENTITY, None, *flatten(None)), {}, [product])
-        if bias is not None:
-            yield Step(_aten.add_.Tensor, (product, bias), {}, [out])
-    else:
-        yield step
-
-
-def _joined(first: Step, second: Step) -> Step | None:
-    """One step that does both, where the second is all that reads the first's result."""
-    x, dropout, product = first.arguments[0], _ours.dropout.default, _ours.dropout_linear.default
-    if second.function is dropout and second.arguments[1] is None and first.function is _aten.relu.default:
-        return second._replace(arguments=(x, None, True, *second.arguments[3:]))
-    if second.function is not product:
-        return None
-    _, weight, activation, standard, *mask = second.arguments
-    if activation != IDENTITY or standard is not None:
-        return None
-    if first.function is _aten.relu.default:
-        return second._replace(arguments=(x, weight, RELU, None, *mask))
-    if first.function is dropout and first.arguments[1] is None and mask[0] is None:
-        activation = RELU if first.arguments[2] else IDENTITY
-        return second._replace(arguments=(x, weight, activation, None, *first.arguments[3:]))
-    return None

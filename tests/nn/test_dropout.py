@@ -11,7 +11,7 @@ import torch_geometric.nn as pyg
 from torch.testing import assert_close
 
 import graphuq as gq
-from graphuq.nn.dropout import Dropout
+from graphuq.nn import Dropout
 from graphuq.ops import features
 
 from ..ops.plain import NODES, messy_edges

@@ -13,8 +13,7 @@ from torch_geometric.utils import dropout_edge
 import graphuq as gq
 from graphuq import nn
 from graphuq.core.keys import Key
-from graphuq.nn import replay
-from graphuq.nn.dropout import Dropout
+from graphuq.nn import Dropout, replay
 from graphuq.nn.modes import predicting
 from graphuq.nn.recording import record
 
@@ -66,6 +65,13 @@ def reusing(model, x, edges):
     return model.lin(dropped) + dropped + hidden
 
 
+def changing_after_relu(model, x, edges):
+    hidden = model.conv(x, edges)
+    view, active = hidden[:, :2], hidden.relu()
+    view.add_(1).add_(2)
+    return model.lin(active) + hidden
+
+
 def gcn():
     return nn.GCNConv(5, 4, drop=0.3)
 
@@ -81,6 +87,13 @@ RECORDED = {
     "noise": lambda: Model(lambda model, x, edges: x + torch.randn_like(x) * torch.rand(5, device=x.device)),
     "a sum in place": lambda: Model(accumulating, conv=gcn()),
     "a result used twice": lambda: Model(reusing, conv=gcn(), lin=torch.nn.Linear(4, 4)),
+    "a changed view": lambda: Model(changing_after_relu, conv=gcn(), lin=torch.nn.Linear(4, 4)),
+    "sage": lambda: chain(nn.SAGEConv(5, 4, drop=0.3), torch.nn.ReLU(), nn.SAGEConv(4, 3, drop=0.2)),
+    "max": lambda: chain(nn.SAGEConv(5, 4, "max", drop=0.3), nn.SAGEConv(4, 3, "max")),
+    "gatv2": lambda: chain(nn.GATv2Conv(5, 2, 2, dropout=0.3, drop=0.2), nn.GATv2Conv(4, 3)),
+    "accelerated": lambda: Model(
+        lambda model, x, edges: model.fast(x, edges), fast=gq.accelerate(pyg.GIN(5, 4, 2), drop=0.3)
+    ),
     "flattening": lambda: Model(lambda model, x, edges: model.conv(x, edges).view(-1), conv=gcn()),
     "a fixed seed": lambda: Model(
         lambda model, x, edges: model.conv(F.dropout(x), edges, seed=1), conv=gcn()
@@ -112,10 +125,25 @@ def test_replayed_samples_have_the_models_mean_and_variance(name, inputs):
     assert result.epistemic.sum().item() == pytest.approx(samples.var(0).sum().item(), rel=0.2)
 
 
-@pytest.mark.parametrize("name", ["gcn", "gat", "gdc", "batch norm", "a sum in place"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "gcn",
+        "gat",
+        "gdc",
+        "sage",
+        "max",
+        "gatv2",
+        "accelerated",
+        "batch norm",
+        "a sum in place",
+        "a changed view",
+    ],
+)
 def test_a_fused_chunk_is_exactly_the_samples_of_its_seeds(name, inputs, monkeypatch):
     model, device = RECORDED[name]().to(inputs[0].device), inputs[0].device
     with predicting(model, sample=True):
+        model(*inputs)
         recording = record(lambda: model(*inputs))[1]
         torch.manual_seed(1)
         (chunk,) = replay.chunks(recording, 17, device)
@@ -133,7 +161,7 @@ def test_a_fused_chunk_is_exactly_the_samples_of_its_seeds(name, inputs, monkeyp
 def test_a_gcn_on_sparse_features_is_four_kernels_and_two_biases(inputs):
     model, x = RECORDED["gcn"]().to(inputs[0].device), inputs[0].to_sparse_csr()
     with predicting(model, sample=True):
-        steps = replay._fused(record(lambda: model(x, inputs[1]))[1], x.device).steps
+        steps = replay.fused(record(lambda: model(x, inputs[1]))[1], x.device).steps
     names = [step.function.__name__.partition(".")[0] for step in steps if not replay._is_seed(step)]
     if x.is_cpu:
         assert names == ["aggregate", "aggregate", "add_", "dropout_linear", "aggregate", "add_"]
