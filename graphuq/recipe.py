@@ -81,7 +81,7 @@ class Recipe:
     ensemble: int = 1
     hops: int = 10
     teleport: float = 0.1
-    latent: int = 16
+    latent: int = 10
     flow_steps: int = 10
     entropy_weight: float = 1e-4
     residual: bool = False

@@ -12,17 +12,18 @@ import torch
 from torch import Tensor
 from torch.nn.functional import nll_loss, softplus
 
-from graphuq_kernels.spec import RELU
+from graphuq_kernels.spec import RELU, compute_dtype
 
 from ..backbones.costs import Costs, Shape
+from ..backbones.stack import Dense
 from ..core.keys import Key
 from ..core.ramps import Epoch
 from ..core.rows import by_rows
 from ..graph import Graph
 from ..heads.dirichlet import Dirichlet
+from ..nn import APPNP
 from ..ops import Uncertainty, dirichlet_uncertainty
-from ..ops.aggregation import masked_product
-from ..ops.features import Features, dropout, linear
+from ..ops.features import Features, dropout
 from ..recipe import Recipe, names
 from ..training.adam import Adam
 from ..training.loop import History, Record, run_epochs, validation_record
@@ -30,6 +31,7 @@ from ..training.task import Task
 from .base import COMMON_SETTINGS, TEACHING, TRAINING, Inputs, Method
 
 _WARM_UP = {"epochs": 5, "select": "last", "averaging": 0.0}  # in which only the flows learn
+_LOG_BUDGET = math.log(4 * math.pi) / 2  # for each latent dimension, since densities thin out with them
 _LOG_EVIDENCE_LIMIT = 30.0
 
 
@@ -63,35 +65,26 @@ class PosteriorNetwork(torch.nn.Module):
     def __init__(self, recipe: Recipe, features: int, classes: int):
         super().__init__()
         self.recipe = recipe
-        self.first = torch.nn.Linear(features, recipe.hidden)
-        self.last = torch.nn.Linear(recipe.hidden, recipe.latent)
+        self.first = Dense(features, recipe.hidden)
+        self.last = Dense(recipe.hidden, recipe.latent)
+        self.pagerank = APPNP(recipe.hops, recipe.teleport)
         self.flows = RadialFlows(recipe.flow_steps, classes, recipe.latent)
         self.register_buffer("log_shares", torch.zeros(classes))
 
     def encode(self, x: Features, key: Key | None = None) -> Tensor:
-        """A key draws dropout."""
-        hidden = linear(x, self.first.weight) + self.first.bias
-        dropped = hidden.relu() if key is None else dropout(hidden, self.recipe.dropout, key, RELU)
-        return linear(dropped, self.last.weight) + self.last.bias
+        """A key draws dropout, before each of the two layers."""
+        if key is None:
+            return self.last(self.first(x).relu())
+        hidden = self.first(dropout(x, self.recipe.dropout, key.child(0)))
+        return self.last(dropout(hidden, self.recipe.dropout, key.child(1), RELU))
 
     def forward(self, x: Features, graph: Graph, key: Key | None = None) -> Tensor:
         """The evidence, α − 1, in at least float32."""
         z = self.encode(x, key)
         log_density = self.flows(z) if z.requires_grad else by_rows(self.flows, z)
-        log_budget = (
-            self.recipe.latent / 2 * math.log(4 * math.pi)
-        )  # offsets how densities thin out with width
-        log_evidence = (log_density + self.log_shares + log_budget).clamp(
-            -_LOG_EVIDENCE_LIMIT, _LOG_EVIDENCE_LIMIT
-        )
-        evidence = log_evidence.to(torch.promote_types(z.dtype, torch.float32)).exp().contiguous()
-        return self.propagate(evidence, graph)
-
-    def propagate(self, values: Tensor, graph: Graph) -> Tensor:
-        out, adjacency = values, graph.adjacency.normalized("sym")
-        for _ in range(self.recipe.hops):
-            out = masked_product(adjacency, out, None).lerp(values, self.recipe.teleport)
-        return out
+        log_evidence = log_density + self.log_shares + self.recipe.latent * _LOG_BUDGET
+        limited = log_evidence.to(compute_dtype(z.dtype)).clamp(-_LOG_EVIDENCE_LIMIT, _LOG_EVIDENCE_LIMIT)
+        return self.pagerank(limited.exp().contiguous(), graph)
 
 
 class GPN(Method):
@@ -136,7 +129,7 @@ class GPN(Method):
         return 1 - measures.probs.amax(1), measures.vacuity
 
     def embed(self, network: PosteriorNetwork, inputs: Inputs) -> Tensor:
-        return network.propagate(network.encode(inputs[0]), inputs[1])
+        return network.pagerank(network.encode(inputs[0]), inputs[1])
 
     def costs(self, shape: Shape, is_sparse: bool) -> Costs:
         recipe, classes = self.recipe, shape.classes
