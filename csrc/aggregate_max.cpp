@@ -16,8 +16,7 @@ struct Peak {
   using V = Vec<T>;
   V value = splat(-std::numeric_limits<T>::infinity()), reached{};
 
-  // `max` holds on to a NaN in its second place, so only a new one needs a look.
-  GRAPHUQ_INLINE void raise(V next) { value = next != next ? next : max(next, value); }
+  GRAPHUQ_INLINE void raise(V next) { value = max_or_nan(next, value); }
 
   GRAPHUQ_INLINE void count_and_raise(V next, V times) {
     reached = next > value ? times : next == value ? reached + times : reached;
@@ -61,6 +60,8 @@ class Maximum {
           void* ties)
       : x_(x),
         mask_(mask),
+        threads_(call.threads),
+        edges_(csr.offsets[csr.rows]),
         blocks_(x.width, mask ? mask->blocks : 1),
         pieces_(csr, call.threads),
         lists_(csr, pieces_, x_),
@@ -70,7 +71,7 @@ class Maximum {
         ties_(pieces_, static_cast<T*>(ties), CountsTies ? x.samples * x.width : 0) {}
 
   void run() const {
-    lists_.for_each_kept(mask_, blocks_, [&](auto&&... list) { reduce(list...); });
+    suits_slabs() ? reduce_slabs() : reduce(x_, blocks_, 0);
     pieces_.for_each_hub([&](const Hub& hub) {
       for (int64_t sample = 0; sample < x_.samples; ++sample) {
         for (int64_t block = 0; block < blocks_.count(); ++block) merge(hub, sample, block);
@@ -79,22 +80,49 @@ class Maximum {
   }
 
  private:
-  void reduce(const Batch& batch, const EdgeList<T, 1>& edges, int64_t sample, int64_t block) const {
-    for (int segment = 0; segment < batch.count; ++segment)
-      is_empty_.of(batch.pieces[segment])[sample * blocks_.count() + block] = !edges.length(segment);
-    const T* x = x_.at(0, sample);
-    const int64_t stride = x_.row_stride, first = sample * x_.width;
-    fold<CountsTies ? kRegisters / 4 : 8>(
-        edges, blocks_.begin(block), blocks_.begin(block + 1),
-        [=](int64_t node, int64_t column) { __builtin_prefetch(x + node * stride + column); },
-        [&](int segment, int64_t, int) { return edges.length(segment) ? Peak<T>{} : Peak<T>{{}, {}}; },
-        [=](Peak<T>& peak, int64_t node, int64_t column, int lanes) {
-          const Vec<T> next = load(x + node * stride + column, lanes);
-          CountsTies ? peak.count_and_raise(next, splat(T(1))) : peak.raise(next);
-        },
-        [&](const Peak<T>& peak, int segment, int64_t column, int lanes) {
-          put(peak, batch.pieces[segment], first + column, lanes);
-        });
+  static constexpr int64_t kSlabWidth = 256 / sizeof(T), kCacheBytes = 8 << 20;
+
+  // A sum can wait until a weight has narrowed its input, but a maximum has to read raw features. If those
+  // are too many for the cache and each is read often, they are copied into it a slab of columns at a time.
+  bool suits_slabs() const {
+    const int64_t column_bytes = x_.rows * sizeof(T);
+    return x_.samples == 1 && blocks_.count() == 1 && edges_ >= 16 * x_.rows &&
+           column_bytes * kSlabWidth <= kCacheBytes && column_bytes * x_.width > 2 * kCacheBytes;
+  }
+
+  void reduce_slabs() const {
+    const Scratch<T> scratch(1, x_.rows * kSlabWidth);
+    T* slab = scratch[0];
+    for (int64_t first = 0; first < x_.width; first += kSlabWidth) {
+      const int64_t width = std::min(kSlabWidth, x_.width - first);
+      for_each_run(x_.rows, kSlabWidth, threads_, [&](int64_t begin, int64_t end, int) {
+        for (int64_t row = begin; row < end; ++row)
+          std::copy_n(x_.at(row, 0) + first, width, slab + row * kSlabWidth);
+      });
+      reduce(Array<T>({slab, x_.rows, 1, width, kSlabWidth, 0}), Blocks(width, 1), first);
+    }
+  }
+
+  // `part` holds the columns of x from `first` on.
+  void reduce(const Array<T>& part, const Blocks& blocks, int64_t first) const {
+    const auto each = [&](const Batch& batch, const EdgeList<T, 1>& edges, int64_t sample, int64_t block) {
+      for (int segment = 0; segment < batch.count; ++segment)
+        is_empty_.of(batch.pieces[segment])[sample * blocks.count() + block] = !edges.length(segment);
+      const T* x = part.at(0, sample);
+      const int64_t stride = part.row_stride, offset = sample * x_.width + first;
+      fold<CountsTies ? kRegisters / 4 : 8>(
+          edges, blocks.begin(block), blocks.begin(block + 1),
+          [=](int64_t node, int64_t column) { __builtin_prefetch(x + node * stride + column); },
+          [&](int segment, int64_t, int) { return edges.length(segment) ? Peak<T>{} : Peak<T>{{}, {}}; },
+          [=](Peak<T>& peak, int64_t node, int64_t column, int lanes) {
+            const Vec<T> next = load(x + node * stride + column, lanes);
+            CountsTies ? peak.count_and_raise(next, splat(T(1))) : peak.raise(next);
+          },
+          [&](const Peak<T>& peak, int segment, int64_t column, int lanes) {
+            put(peak, batch.pieces[segment], offset + column, lanes);
+          });
+    };
+    lists_.for_each_kept(mask_, blocks, each);
   }
 
   // The 0 of a piece that kept no edge must not win.
@@ -121,6 +149,8 @@ class Maximum {
 
   Array<T> x_;
   const GraphuqMask* mask_;
+  int threads_;
+  int64_t edges_;
   Blocks blocks_;
   Pieces pieces_;
   EdgeLists<T> lists_;

@@ -111,7 +111,7 @@ class DynamicAttention {
 
   // With a = softmax and δ[t] = ⟨grad[t], out[t]⟩, a score's gradient is a (gate · ⟨grad[t], source[s]⟩ −
   // δ[t]). A node's pull is the sum of that over its edges, times the leaky ReLU's slope in each column. Its
-  // gradient is att · pull, and since leaky_relu(z) = slope(z) · z, that of att is Σ node · pull over both ends.
+  // gradient is att · pull, and since leaky_relu(z) = slope(z) · z, att's is Σ node · pull over both ends.
   void backward(const GraphuqCsr& csr, const GraphuqCsr& transpose, const T* grad, T* grad_source,
                 T* grad_target, T* grad_att) const {
     const Scratch<T> source = interleaved(source_, sources_), target = interleaved(target_, csr.rows),
@@ -122,7 +122,8 @@ class DynamicAttention {
     pull<true>(transpose, sources, targets, statistics[0], source_pull[0], grad_source);
 
     std::vector<double> to_att(width_);
-    apply_pulls(csr.rows, target_, grad_target, to_att, [&](int64_t at, T pulled) { grad_target[at] = pulled; });
+    apply_pulls(csr.rows, target_, grad_target, to_att,
+                [&](int64_t at, T pulled) { grad_target[at] = pulled; });
     apply_pulls(sources_, source_, source_pull[0], to_att,
                 [&](int64_t at, T pulled) { grad_source[at] += pulled; });
     std::copy(to_att.begin(), to_att.end(), grad_att);

@@ -72,8 +72,8 @@ class HeadGroup {
     for (int kind = 0; kind < Kinds; ++kind) store(packed + kind * kind_stride + (count << shift_), Vec<T>{});
   }
 
-  // From a whole vector per edge, with terms of head h in the lanes h, h + span, ..., to their sums, packed in
-  // place. Each round adds neighbouring terms, and so fits two vectors into one.
+  // From a whole vector per edge, with terms of head h in the lanes h, h + span, ..., to their sums, packed
+  // in place. Each round adds neighbouring terms, and so fits two vectors into one.
   template <class T>
   GRAPHUQ_INLINE void pack_sums(T* terms, int count) const {
     const Ints even = (edge_of_lane() << (shift_ + 1)) + head_of_lane(), odd = even + span();

@@ -100,6 +100,17 @@ GRAPHUQ_INLINE V max(V a, V b) {
   return a > b ? a : b;
 }
 
+// NaN where either is. The hardware's maximum keeps a NaN in its second place, so only `a` needs a look.
+template <class V>
+GRAPHUQ_INLINE V max_or_nan(V a, V b) {
+#if defined(__AVX512F__)
+  if constexpr (std::is_same_v<V, Vec<float>>)
+    return _mm512_mask_max_ps(a, _mm512_cmp_ps_mask(a, a, _CMP_ORD_Q), a, b);
+#endif
+  using Bits = decltype(a != a);
+  return V(Bits(max(a, b)) | (a != a));
+}
+
 template <class V>
 GRAPHUQ_INLINE Lane<V> sum_lanes(V lanes) {
 #if defined(__AVX512F__)

@@ -80,15 +80,16 @@ def _check(pattern: Pattern, source: Tensor, target: Tensor, att: Tensor, *masks
                 f"with att {list(att.shape)} on {att.device}, attention needs {name} features "
                 f"[{rows}, heads, features] on {pattern.device}, not {list(x.shape)} on {x.device}"
             )
-    for mask in masks:
-        if mask is None:
-            continue
+    given = [mask for mask in masks if mask is not None]
+    for mask in given:
         if mask.temperature > 0 or (isinstance(mask.drop, Tensor) and mask.drop.dim()):
             raise ValueError(
                 "attention takes hard masks with one rate, not relaxed ones or a rate per sample"
             )
         if att.shape[0] % mask.blocks:
             raise ValueError(f"{att.shape[0]} heads are not whole samples of {mask.blocks}")
+        if mask.blocks != given[0].blocks:
+            raise ValueError("both masks must have a block for each head of one sample")
 
 
 def _masks(*arguments: Any) -> tuple[Mask | None, Mask | None]:

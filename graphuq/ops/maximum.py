@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from graphuq_kernels.spec import Mask, compute_dtype
@@ -32,10 +33,14 @@ def _max_operator(x: Tensor, *arguments: Any) -> tuple[Tensor, Tensor]:
 
 
 @operator(
-    f"max_backward(Tensor x, Tensor out, Tensor share, {PATTERN_SCHEMA}, {MASK_SCHEMA}) -> Tensor",
+    f"max_backward(Tensor x, Tensor out, Tensor ties, Tensor grad, {PATTERN_SCHEMA}, {MASK_SCHEMA})"
+    " -> Tensor",
     fake=lambda x, *_: x.new_empty(x.shape),
 )
-def _max_backward(x: Tensor, out: Tensor, share: Tensor, *arguments: Any) -> Tensor:
+def _max_backward(x: Tensor, out: Tensor, ties: Tensor, grad: Tensor, *arguments: Any) -> Tensor:
+    # PyG scatters into zeros, and torch counts that zero among the ties of a maximum of 0.
+    claims = torch.eq(out, 0, out=torch.empty_like(ties)).add_(ties)
+    share = torch.div(grad, claims, out=claims).to(x.dtype)
     mask = unflatten(*arguments[7:])
     grad_x = kernels_for(x).max_backward(
         unflatten_csr(True, *arguments), *map(with_sample_axis, (x, out, share)), mask and mask.transpose()
@@ -54,10 +59,8 @@ def _backward(ctx: Any, grad: Tensor | None, _: None) -> tuple[Tensor | None, ..
     refuse_second_order("max aggregation")
     if grad is None:
         return (None,) * 14
-    x, out, ties, *saved = ctx.saved_tensors
-    # PyG scatters into zeros, and torch counts that zero among the ties of a maximum of 0.
-    share = (grad / (ties + (out == 0))).to(x.dtype)
-    return _max_backward(x, out, share, *saved[:4], *ctx.hints, *saved[4:], *ctx.constants), *[None] * 13
+    saved = ctx.saved_tensors
+    return _max_backward(*saved[:3], grad, *saved[3:7], *ctx.hints, *saved[7:], *ctx.constants), *[None] * 13
 
 
 _max = differentiable(_max_operator, _setup, _backward)

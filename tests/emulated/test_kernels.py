@@ -16,11 +16,13 @@ from graphuq_kernels.spec import PIECE_EDGES
 from ..kernels import (
     test_aggregate,
     test_attend,
+    test_attend_dynamic,
     test_dirichlet,
     test_draws,
     test_dropout,
     test_hashing,
     test_rates,
+    test_reduce,
 )
 from ..kernels.backends import Backend
 from ..kernels.triton_builds import declared_kernels
@@ -34,6 +36,8 @@ WITH_A_HUB = (3, PIECE_EDGES + 9, 0)
 CHECKS = [
     partial(test_aggregate.check, degrees=WITH_A_HUB, width=20, blocks=2, temperature=0.67),
     partial(test_attend.check, degrees=WITH_A_HUB),
+    partial(test_attend_dynamic.check, degrees=WITH_A_HUB, edge_drop=0.3),
+    partial(test_reduce.check, degrees=WITH_A_HUB, width=5, blocks=2),
     partial(test_dirichlet.check_sums, softmax=False),
     test_dirichlet.check_loss,
     test_draws.check,

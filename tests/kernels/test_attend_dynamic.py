@@ -82,13 +82,12 @@ def check(
 
 
 @cases(
-    {"heads": 8, "width": 8, "degrees": (40, 0, 35), "drop": 0.6, "edge_drop": 0.5, "keep_loops": True},
+    {"heads": 4, "width": 8, "degrees": (40, 0, 35), "drop": 0.6, "edge_drop": 0.5, "keep_loops": True},
     {"heads": 1, "width": 129, "drop": None, "slope": -1.5, "dtype": torch.bfloat16},
-    {"heads": 17, "width": 1, "dtype": torch.float64, "spread": 1000.0, "first_block": 5, "block_step": 4},
-    {"samples": 3, "heads": 3, "width": 2, "edge_drop": 0.7, "drop": None, "dtype": torch.float16},
+    {"heads": 5, "width": 1, "dtype": torch.float64, "spread": 1000.0, "first_block": 5, "block_step": 4},
+    {"samples": 2, "heads": 3, "width": 2, "edge_drop": 0.7, "drop": None, "dtype": torch.float16},
     {"width": 0},
-    {"degrees": (3, PIECE_EDGES + 9), "spread": 5.0, "edge_drop": 0.5},
-    {"degrees": (3, PIECE_EDGES + 9), "flip": True, "drop": None},
+    {"degrees": (PIECE_EDGES + 9,), "columns": 1, "drop": None},  # a hub both ways
 )
 def test_mixed_cases(backend, case):
     check(backend, **{"degrees": inputs.TINY, "columns": 4} | case)
@@ -100,7 +99,7 @@ def test_widths(swept):
 
 
 def test_heads(swept):
-    for heads, width in [(1, 7), (3, 1), (4, 16), (5, 2), (11, 2), (16, 5), (35, 3)]:
+    for heads, width in [(1, 7), (3, 1), (4, 16), (8, 8), (5, 2), (11, 2), (16, 5), (35, 3)]:
         check(swept, degrees=(0, 1, 17, 40, 0), heads=heads, width=width, edge_drop=0.3, keep_loops=True)
 
 

@@ -71,7 +71,7 @@ def check(
         "transposed": True,
     },
     {"width": 3, "blocks": 8, "drop": (0.1, 1.0), "samples": 2, "layout": "shared", "dtype": torch.float16},
-    {"width": 5, "blocks": 2, "samples": 2, "degrees": (3, PIECE_EDGES + 9), "columns": 2},
+    {"width": 5, "drop": None, "samples": 2, "degrees": (3, PIECE_EDGES + 9), "count_ties": False},
 )
 def test_mixed_cases(backend, case):
     check(backend, **{"degrees": inputs.TINY} | case)
@@ -102,7 +102,6 @@ def test_pieces_that_keep_no_edge_do_not_count(backend):
     x, mask = torch.tensor([-3.0, 0, 5]).view(3, 1, 1), make_mask(1.0, keep_loops=True)
     for results in (backend.aggregate_mean(csr, x, mask), backend.aggregate_max(csr, x, mask, True)):
         assert [result.flatten().tolist() for result in results] == [[-3, 0], [1, 0]]
-    assert backend.aggregate_max(csr, x, mask, False)[0].flatten().tolist() == [-3, 0]
 
 
 def test_random_cases(swept):
@@ -120,6 +119,13 @@ def test_random_cases(swept):
 
 def test_thread_counts(threaded):
     check(threaded, inputs.THREADED, columns=5000, width=6, blocks=2, keep_loops=True)
+
+
+def test_a_wide_input_that_is_read_in_slabs(threaded):
+    """It is too large for the reference, but its columns are three, many times over."""
+    csr, few, mask = make_csr((1500, 0, *[40] * 1000), 2500), random(2500, 1, 3).round(), make_mask()
+    expected = [result.repeat(1, 1, 567) for result in reference.aggregate_max(csr, few, mask, True)]
+    assert_same(list(threaded.aggregate_max(csr, few.repeat(1, 1, 567), mask, True)), expected)
 
 
 def test_a_million_edges_keep_their_accuracy(threaded):

@@ -49,7 +49,7 @@ def test_nothing_is_atomic(builds):
 
 
 def test_aligned_rows_load_128_bits_at_a_time(builds):
-    aligned = [build for build in builds if "aligned" in build["case"] and build["kernel"] == "_aggregate"]
+    aligned = [build for build in builds if "aligned" in build["case"] and "merge" not in build["kernel"]]
     assert not offenders(aligned, lambda build: not uses(build, r"ld\.global.*\.(v4\.b32|v2\.b64)"))
 
 

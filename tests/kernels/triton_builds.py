@@ -54,6 +54,22 @@ def attend(degree, heads, depth, mask, dtype=torch.float32):
     gpu.attend_backward(csr, csr, *arguments, *gpu.attend(csr, *arguments), x)
 
 
+def reduce(degree, width, mask, dtype=torch.float32):
+    csr, x = graph(degree), torch.empty(NODES, 1, width, dtype=dtype)
+    gpu.aggregate_mean(csr, x, mask)
+    gpu.max_backward(csr, x, gpu.aggregate_max(csr, x, mask, True)[0], x, mask)
+
+
+def attend_dynamic(degree, heads, depth, mask, dtype=torch.float32):
+    csr, x = graph(degree), torch.empty(NODES, heads, depth, dtype=dtype)
+    att, mask = (
+        torch.empty(heads, depth, dtype=spec.compute_dtype(dtype)),
+        mask and mask._replace(blocks=heads),
+    )
+    arguments = x, x, att, 0.2, mask, mask
+    gpu.attend_dynamic_backward(csr, csr, *arguments, *gpu.attend_dynamic(csr, *arguments), x)
+
+
 def dropout(samples, width, dtype, relu):
     x = torch.empty(NODES, samples, width, dtype=dtype)
     gpu.dropout(x, HARD, x if relu else None)
@@ -103,6 +119,9 @@ CASES = {
     "attend": partial(attend, LONG, 8, 8, HARD),
     "attend, unmasked": partial(attend, SHORT, 1, 200, None, torch.bfloat16),
     "attend, float64": partial(attend, MEDIUM, 3, 5, HARD, torch.float64),
+    "aligned, mean and max": partial(reduce, LONG, 64, HARD),
+    "attend dynamic, aligned": partial(attend_dynamic, LONG, 8, 8, HARD),
+    "attend dynamic, a wide head in float64": partial(attend_dynamic, SHORT, 1, 100, None, torch.float64),
     "dropout": partial(dropout, 1, 64, torch.float32, relu=True),
     "dropout, float16": partial(dropout, 50, 7, torch.float16, relu=False),
     "edge mask": partial(draw, gpu.edge_mask, 1),

@@ -90,6 +90,7 @@ def test_what_would_be_wrong_is_refused():
         ((source, target, att[:2], 0.2, None), r"with att \[2, 2\]"),
         ((source, target, att, 0.2, key.mask(0.5, blocks=2)), "3 heads are not whole samples of 2"),
         ((source, target, att, 0.2, None, key.mask(0.5, 0.67)), "hard masks"),
+        ((source, target, att, 0.2, key.mask(0.5, blocks=3), key.mask(0.5)), "a block for each head"),
     ]:
         with pytest.raises(ValueError, match=message):
             masked_dynamic_attention(pattern, *arguments)

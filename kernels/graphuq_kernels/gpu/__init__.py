@@ -6,11 +6,13 @@ tile through `tl.where`, not `&`.
 """
 
 from ..reference.grouping import group_edges  # torch's device sort
-from .aggregate import aggregate, relaxed_backward, weight_gradient
+from .aggregate import aggregate, aggregate_mean, relaxed_backward, weight_gradient
 from .attend import attend, attend_backward
+from .attend_dynamic import attend_dynamic, attend_dynamic_backward
 from .dropout import dropout, dropout_linear, dropout_linear_gradient
 from .edges import draw_sum, edge_mask
 from .hashing import checksum
 from .loss import dirichlet_loss
+from .maximum import aggregate_max, max_backward
 from .rates import kumaraswamy
 from .uncertainty import accumulate_uncertainty

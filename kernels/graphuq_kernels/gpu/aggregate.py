@@ -1,6 +1,7 @@
 """Masked sparse aggregation and its gradients.
 
     out[r, m, f]   = Σ weight · gate · x[column, m, f]                      over the edges of row r
+    a mean         = that / Σ gate
     to the logit   = Σ x[r, m, f] · Σ weight · gate′ · grad[column, m, f]   over the transpose
     to the rate    = that / (drop · (drop − 1))
     to a weight    = Σ gate · grad[row, m, f] · x[column, m, f]             over m and f
@@ -14,7 +15,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..spec import Csr, Mask, compute_dtype
+from ..spec import Csr, Mask, compute_dtype, count_blocks
 from .draws import (
     Draws,
     Rule,
@@ -30,13 +31,17 @@ from .tiles import HEAVY, Lanes, Runs, Strided, find_lanes, lay_out, load_rows
 from .walk import (
     Sums,
     count_groups,
+    find_hub,
     find_tasks,
     mean_degree,
     merge_sums,
     new_sums,
     next_edges,
+    store_hub,
     store_sums,
+    sum_pieces,
     walk,
+    walk_hubs,
 )
 
 
@@ -77,6 +82,7 @@ def _aggregate(
     TILE: tl.constexpr,
     x: Strided,
     out: Sums,
+    counts: Sums,
     rule: Rule,
     stream: tl.int64,
     salt: tl.int64,
@@ -84,6 +90,7 @@ def _aggregate(
     temperature: tl.float64,
     RELAXED: tl.constexpr,
 ) -> None:
+    """The sum, or the mean if `counts` is given."""
     DTYPE: tl.constexpr = out.pieces.dtype.element_ty
     tasks = find_tasks(csr, num_rows, num_cuts, TILE)
     lanes = find_lanes(runs, tasks.part, TILE)
@@ -92,23 +99,67 @@ def _aggregate(
         draws = with_sample_drops(draws, rule, lanes.sample, lanes.run_exists)
 
     total = tl.full((TILE.runs, TILE.rows, 1, TILE.columns), 0, DTYPE)
+    count = tl.full((TILE.runs, TILE.rows, 1, 1), 0, DTYPE)
     done = 0
     while done < tasks.longest:
         edge, live, column = next_edges(csr, tasks, done, TILE)
         gate = live.to(DTYPE)
         if rule.seed is not None:
             gate = tl.where(live, _gates(draws, column, lanes, temperature, RELAXED, DTYPE), 0.0)
+        if counts is not None:
+            count += tl.sum(gate, 2, keep_dims=True)
         factor = _weighted(csr, edge, live, gate)
         total += tl.sum(factor * load_rows(x, column, gate != 0, lanes, TILE), 2, keep_dims=True)
         done += TILE.edges
+    if counts is not None:
+        first_chunk = tl.where(lanes.chunk == 0, lanes.run_exists, False)
+        store_sums(counts, tasks, runs.samples * runs.blocks, lanes.run, first_chunk, count)
+        total /= tl.where(tasks.whole & (count > 0), count, 1.0)  # pieces are divided once merged
     store_sums(out, tasks, lanes.width, lanes.place, lanes.exists, total)
 
 
 def aggregate(csr: Csr, x: Tensor, mask: Mask | None) -> Tensor:
     tile, runs, views = lay_out(1 if mask is None else mask.blocks, mean_degree(csr), x)
     out = new_sums(csr, x, *x.shape[1:])
-    walk(_aggregate, csr, tile, runs, *views, out, *mask_arguments(mask), *_relaxation(mask))
+    walk(_aggregate, csr, tile, runs, *views, out, None, *mask_arguments(mask), *_relaxation(mask))
     return merge_sums(csr, out)
+
+
+@kernel
+def _merge_means(
+    offsets: tl.tensor,
+    num_rows: tl.int64,
+    num_cuts: tl.int64,
+    out: Sums,
+    counts: Sums,
+    samples: tl.tensor,
+    features: tl.tensor,
+    blocks: tl.tensor,
+) -> None:
+    hub = find_hub(offsets, num_rows, num_cuts)
+    if hub.pieces == 0:
+        return
+    # The first `longer` blocks have one column more.
+    feature, length, longer = hub.place % features, features // blocks, features % blocks
+    block = tl.maximum(feature // (length + 1), (feature - longer) // length)
+    run = hub.place // features * blocks + block
+    count = sum_pieces(counts, hub, samples * blocks, run)
+    total = sum_pieces(out, hub, samples * features, hub.place)
+    store_hub(out, hub, samples * features, hub.place, True, total / tl.where(count > 0, count, 1.0))
+    store_hub(
+        counts, hub, samples * blocks, run, feature == block * length + tl.minimum(block, longer), count
+    )
+
+
+def aggregate_mean(csr: Csr, x: Tensor, mask: Mask | None) -> tuple[Tensor, Tensor]:
+    (_, samples, features), blocks = x.shape, count_blocks(mask, x.shape[2])
+    tile, runs, views = lay_out(blocks, mean_degree(csr), x)
+    out = new_sums(csr, x, samples, features)
+    counts = new_sums(csr, out.pieces, samples, blocks)
+    if features:
+        walk(_aggregate, csr, tile, runs, *views, out, counts, *mask_arguments(mask), 0.0, False)
+        walk_hubs(_merge_means, csr, samples * features, out, counts, samples, features, blocks)
+    return out.rows, counts.rows
 
 
 @kernel

@@ -25,25 +25,18 @@ from torch import Tensor
 from ..spec import Csr, Mask
 from .draws import Rule, hard_gates, mask_arguments, start_draws
 from .launch import kernel
-from .tiles import HEAVY, Lanes, Runs, Strided, Tile, find_lanes, lay_out, load_rows
-from .walk import (
-    MERGE_COLUMNS,
-    MERGE_PIECES,
-    Sums,
-    find_hub,
-    find_tasks,
-    load_pieces,
-    mean_degree,
-    merge_sums,
-    new_sums,
-    next_edges,
-    store_hub,
-    store_sums,
-    walk,
-    walk_hubs,
+from .softmax import (
+    count_heads,
+    exp_below,
+    lay_out_heads,
+    leak,
+    load_heads,
+    merge_softmax,
+    new_softmax,
+    store_softmax,
 )
-
-LOWEST = tl.constexpr(float("-inf"))
+from .tiles import LOWEST, Lanes, Runs, Strided, find_lanes, load_rows
+from .walk import Sums, find_tasks, merge_sums, new_sums, next_edges, store_sums, walk
 
 
 class Softmax(NamedTuple):
@@ -53,36 +46,6 @@ class Softmax(NamedTuple):
     target_score: Tensor
     peak: Tensor
     total: Tensor
-
-
-def _lay_out_heads(csr: Csr, mask: Mask | None, *tensors: Tensor) -> tuple[Tile, Runs, list[Strided]]:
-    """One run per head. Each sample has as many as the mask has blocks."""
-    heads = tensors[0].shape[1]
-    blocks = max(heads, 1) if mask is None else mask.blocks
-    rows = (x.unflatten(1, (heads // blocks, blocks)).flatten(2) for x in tensors)
-    return lay_out(blocks, mean_degree(csr), *rows, most=HEAVY)
-
-
-@triton.jit
-def _heads(runs: Runs) -> tl.tensor:
-    return runs.samples * runs.blocks
-
-
-@triton.jit
-def _load_heads(values: tl.tensor, node: tl.tensor, wanted: tl.tensor, runs: Runs, lanes: Lanes) -> tl.tensor:
-    return tl.load(values + node.to(tl.int64) * _heads(runs) + lanes.run, wanted & lanes.run_exists, 0.0)
-
-
-@triton.jit
-def _leak(raw: tl.tensor, slope: tl.tensor, value: tl.tensor) -> tl.tensor:
-    """`value` times the slope of the leaky ReLU at `raw`."""
-    return tl.where(raw > 0, value, value * tl.full((), slope, value.dtype))
-
-
-@triton.jit
-def _exp_below(score: tl.tensor, peak: tl.tensor) -> tl.tensor:
-    """exp(score − peak), and 0 while both are −∞."""
-    return tl.exp(score - tl.where(peak == LOWEST, 0.0, peak))
 
 
 @kernel
@@ -109,7 +72,7 @@ def _attend(
     lanes = find_lanes(runs, tasks.part, TILE)
     if rule.seed is not None:
         draws = start_draws(rule, stream, salt, drop, tasks.row)
-    own_score = _load_heads(target_score, tasks.row, tasks.length > 0, runs, lanes)
+    own_score = load_heads(target_score, tasks.row, tasks.length > 0, runs, lanes)
 
     peak = tl.full((TILE.runs, TILE.rows, 1, 1), LOWEST, DTYPE)
     total = tl.full((TILE.runs, TILE.rows, 1, 1), 0, DTYPE)
@@ -120,54 +83,16 @@ def _attend(
         gate = live.to(DTYPE)
         if rule.seed is not None:
             gate = tl.where(live, hard_gates(draws, source, lanes.sample, lanes.block, DTYPE), 0.0)
-        raw = _load_heads(source_score, source, live, runs, lanes) + own_score
-        score = tl.where(live, _leak(raw, slope, raw), LOWEST)
+        raw = load_heads(source_score, source, live, runs, lanes) + own_score
+        score = tl.where(live, leak(raw, slope, raw), LOWEST)
         new_peak = tl.maximum(peak, tl.max(score, 2, keep_dims=True))
-        decay, weight = _exp_below(peak, new_peak), _exp_below(score, new_peak)
+        decay, weight = exp_below(peak, new_peak), exp_below(score, new_peak)
         peak, total = new_peak, total * decay + tl.sum(weight, 2, keep_dims=True)
         message = load_rows(x, source, gate != 0, lanes, TILE)
         mixed = mixed * decay + tl.sum(weight * gate * message, 2, keep_dims=True)
         done += TILE.edges
 
-    empty = tasks.length == 0
-    divisor = tl.where(empty | (tasks.piece >= 0), 1.0, total)  # pieces are divided once merged
-    store_sums(out, tasks, lanes.width, lanes.place, lanes.exists, mixed / divisor)
-    first_chunk = tl.where(lanes.chunk == 0, lanes.run_exists, False)
-    store_sums(peaks, tasks, _heads(runs), lanes.run, first_chunk, tl.where(empty, 0.0, peak))
-    store_sums(totals, tasks, _heads(runs), lanes.run, first_chunk, total)
-
-
-@kernel
-def _merge_softmax(
-    offsets: tl.tensor,
-    num_rows: tl.int64,
-    num_cuts: tl.int64,
-    out: Sums,
-    peaks: Sums,
-    totals: Sums,
-    heads: tl.tensor,
-    depth: tl.tensor,
-) -> None:
-    hub = find_hub(offsets, num_rows, num_cuts)
-    if hub.pieces == 0:
-        return
-    head = hub.place // depth
-    peak = tl.full((MERGE_COLUMNS, 1), LOWEST, tl.float64)
-    total = tl.full((MERGE_COLUMNS, 1), 0, tl.float64)
-    mixed = total
-    done = 0
-    while done < hub.pieces:
-        piece_peak = load_pieces(peaks, hub, done, heads, head, LOWEST)
-        piece_total = load_pieces(totals, hub, done, heads, head, 0.0)
-        piece_mixed = load_pieces(out, hub, done, heads * depth, hub.place, 0.0)
-        new_peak = tl.maximum(peak, tl.max(piece_peak, 1, keep_dims=True))
-        decay, weight = _exp_below(peak, new_peak), _exp_below(piece_peak, new_peak)
-        peak, total = new_peak, total * decay + tl.sum(weight * piece_total, 1, keep_dims=True)
-        mixed = mixed * decay + tl.sum(weight * piece_mixed, 1, keep_dims=True)
-        done += MERGE_PIECES
-    store_hub(out, hub, heads * depth, hub.place, True, mixed / total)
-    store_hub(peaks, hub, heads, head, hub.place % depth == 0, peak)
-    store_hub(totals, hub, heads, head, hub.place % depth == 0, total)
+    store_softmax(out, peaks, totals, tasks, runs, lanes, mixed, peak, total)
 
 
 def attend(
@@ -179,11 +104,10 @@ def attend(
             csr, x.new_zeros((nodes, heads, 1)), source_score, target_score, slope, None
         )
         return out[:, :, :0].contiguous(), peak, total
-    tile, runs, views = _lay_out_heads(csr, mask, x)
-    results = new_sums(csr, x, heads, depth), *(new_sums(csr, target_score, heads) for _ in range(2))
+    tile, runs, views = lay_out_heads(csr, mask, x)
+    results = new_softmax(csr, x, target_score)
     walk(_attend, csr, tile, runs, *views, source_score, target_score, slope, *results, *mask_arguments(mask))
-    walk_hubs(_merge_softmax, csr, heads * depth, *results, heads, depth)
-    return results[0].rows, results[1].rows, results[2].rows
+    return merge_softmax(csr, *results)
 
 
 @triton.jit
@@ -201,13 +125,13 @@ def _recompute(
         source_wanted, target_wanted = live, True
     else:
         source_wanted, target_wanted = True, live
-    raw = _load_heads(softmax.source_score, source, source_wanted, runs, lanes)
-    raw += _load_heads(softmax.target_score, target, target_wanted, runs, lanes)
-    peak = _load_heads(softmax.peak, target, target_wanted, runs, lanes)
-    total = _load_heads(softmax.total, target, target_wanted, runs, lanes)
+    raw = load_heads(softmax.source_score, source, source_wanted, runs, lanes)
+    raw += load_heads(softmax.target_score, target, target_wanted, runs, lanes)
+    peak = load_heads(softmax.peak, target, target_wanted, runs, lanes)
+    total = load_heads(softmax.total, target, target_wanted, runs, lanes)
     exists = live & lanes.run_exists
-    share = tl.exp(tl.where(exists, _leak(raw, slope, raw) - peak, LOWEST)) / tl.where(exists, total, 1.0)
-    return share, _leak(raw, slope, share)
+    share = tl.exp(tl.where(exists, leak(raw, slope, raw) - peak, LOWEST)) / tl.where(exists, total, 1.0)
+    return share, leak(raw, slope, share)
 
 
 @kernel
@@ -240,7 +164,7 @@ def _attend_backward(
     lanes = find_lanes(runs, tasks.part, TILE)
     if rule.seed is not None:
         draws = start_draws(rule, stream, salt, drop, tasks.row)
-    slots, slot = _heads(runs) * runs.chunks, lanes.run * runs.chunks + lanes.chunk
+    slots, slot = count_heads(runs) * runs.chunks, lanes.run * runs.chunks + lanes.chunk
     if out is not None:
         products = load_rows(own, tasks.row, True, lanes, TILE) * load_rows(out, tasks.row, True, lanes, TILE)
         expected = tl.sum(products, 3, keep_dims=True)
@@ -292,7 +216,7 @@ def attend_backward(
     _, heads, depth = x.shape
     if not heads * depth:
         return x.new_empty(x.shape), source_score.new_zeros(source_score.shape), peak.new_zeros(peak.shape)
-    tile, runs, (x_rows, grad_rows, out_rows) = _lay_out_heads(csr, mask, x, grad, out)
+    tile, runs, (x_rows, grad_rows, out_rows) = lay_out_heads(csr, mask, x, grad, out)
     expectations = peak.new_empty((*peak.shape, runs.chunks))
     shared = Softmax(source_score, target_score, peak, total), slope, expectations
 

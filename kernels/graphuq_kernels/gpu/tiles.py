@@ -24,6 +24,7 @@ from torch import Tensor
 from .launch import ceil_div, ceil_power_of_2
 
 VECTOR_BYTES = 16
+LOWEST = tl.constexpr(float("-inf"))
 
 # The most (vectors, runs) of one row in a tile, which registers limit. A heavy kernel keeps a second
 # accumulator or a softmax.

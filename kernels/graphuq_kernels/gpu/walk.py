@@ -25,7 +25,7 @@ from .launch import ceil_div, kernel, launch
 from .tiles import Runs, Tile
 
 PIECE_EDGES = tl.constexpr(spec.PIECE_EDGES)
-MERGE_PIECES = tl.constexpr(8)
+MERGE_PIECES = tl.constexpr(4)  # with 8, the float64 exponentials of a softmax fill the registers
 MERGE_COLUMNS = tl.constexpr(32)
 
 
@@ -168,6 +168,16 @@ def load_pieces(
 
 
 @triton.jit
+def sum_pieces(sums: Sums, hub: Hub, width: tl.tensor, place: tl.tensor) -> tl.tensor:
+    total = tl.full((MERGE_COLUMNS, 1), 0, tl.float64)
+    done = 0
+    while done < hub.pieces:
+        total += tl.sum(load_pieces(sums, hub, done, width, place, 0.0), 1, keep_dims=True)
+        done += MERGE_PIECES
+    return total
+
+
+@triton.jit
 def store_hub(
     sums: Sums, hub: Hub, width: tl.tensor, place: tl.tensor, wanted: tl.tensor, value: tl.tensor
 ) -> None:
@@ -188,12 +198,7 @@ def _merge_sums(
     hub = find_hub(offsets, num_rows, num_cuts)
     if hub.pieces == 0:
         return
-    total = tl.full((MERGE_COLUMNS, 1), 0, tl.float64)
-    done = 0
-    while done < hub.pieces:
-        total += tl.sum(load_pieces(sums, hub, done, width, hub.place, 0.0), 1, keep_dims=True)
-        done += MERGE_PIECES
-    store_hub(sums, hub, width, hub.place, True, total)
+    store_hub(sums, hub, width, hub.place, True, sum_pieces(sums, hub, width, hub.place))
 
 
 def merge_sums(csr: Csr, sums: Sums) -> Tensor:
