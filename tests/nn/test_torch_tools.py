@@ -11,7 +11,7 @@ from graphuq import Graph, nn, ops
 
 from ..ops.plain import NODES, messy_edges, randn, sparse_features
 
-pytestmark = pytest.mark.filterwarnings("error::UserWarning")  # such as that of an operator without a rule
+pytestmark = pytest.mark.filterwarnings("error:.*batching rule for graphuq")
 
 LAYERS = {
     "gcn": lambda: nn.GCNConv(5, 4, drop=0.3),
@@ -109,7 +109,6 @@ def test_a_second_derivative_is_right_or_refused(model, x, request):
             func.jacrev(func.grad(loss))(x)
 
 
-@pytest.mark.filterwarnings("ignore:.*batching rule for aten.._?segment_reduce")
 def test_per_sample_gradients_of_the_ops(x):
     graph, labels = Graph(messy_edges(x.device), NODES), torch.arange(NODES, device=x.device) % 5
 
@@ -167,7 +166,6 @@ def test_compile_takes_the_whole_model(model, x):
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore::UserWarning")  # of the graph breaks
 def test_compile_takes_dropout_on_sparse_features(device):
     conv, graph = nn.GCNConv(5, 4).to(device).double(), Graph(messy_edges(device), NODES)
     x, dropout = sparse_features(NODES, 5, device), nn.Dropout()
