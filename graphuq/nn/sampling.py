@@ -124,6 +124,9 @@ def _checked(out: Any) -> Tensor:
 
 def _is_watched(module: torch.nn.Module) -> bool:
     """A hook expects to see every sample, and compiled code hides its calls."""
+    if getattr(vars(module).get("forward"), "__self__", None) is module:  # PyG's Sequential makes its own
+        attributes, module = vars(module), torch.nn.Module()
+        vars(module).update({name: value for name, value in attributes.items() if name != "forward"})
     kinds = (name for name in vars(module) if name.endswith(("_forward_hooks", "_forward_pre_hooks")))
     return is_intercepted(module) or any(getattr(module, name) for name in kinds)  # PyG has more kinds
 

@@ -94,6 +94,10 @@ RECORDED = {
     "accelerated": lambda: Model(
         lambda model, x, edges: model.fast(x, edges), fast=gq.accelerate(pyg.GIN(5, 4, 2), drop=0.3)
     ),
+    "pyg's sequential": lambda: Model(
+        lambda model, x, edges: model.stack(x, edges),
+        stack=pyg.Sequential("x, e", [(Dropout(0.3), "x -> x"), (pyg.GCNConv(5, 4), "x, e -> x")]),
+    ),
     "flattening": lambda: Model(lambda model, x, edges: model.conv(x, edges).view(-1), conv=gcn()),
     "a fixed seed": lambda: Model(
         lambda model, x, edges: model.conv(F.dropout(x), edges, seed=1), conv=gcn()
