@@ -97,6 +97,10 @@ def test_adam_step_():
     [
         lambda layer: layer.register_forward_hook(print),
         lambda layer: layer.register_forward_pre_hook(print),
+        lambda layer: layer.register_full_backward_hook(print),
+        lambda layer: layer.register_full_backward_pre_hook(print),
+        lambda layer: torch.nn.modules.module.register_module_full_backward_hook(print),
+        lambda layer: torch.nn.modules.module.register_module_full_backward_pre_hook(print),
         lambda layer: torch.nn.modules.module.register_module_forward_hook(print),
         lambda layer: torch.nn.modules.module.register_module_forward_pre_hook(print),
         lambda layer: layer.compile(backend="eager"),
@@ -111,6 +115,33 @@ def test_is_intercepted(intercept):
     if handle:
         handle.remove()
     assert found
+
+
+def test_is_compiled():
+    layer = torch.nn.Linear(1, 1)
+    assert not private.is_compiled(layer)
+    layer.compile(backend="eager")
+    assert private.is_compiled(layer)
+
+
+def test_forward_hooks():
+    layer = torch.nn.Linear(1, 1)
+    layer.register_forward_hook(min), layer.register_forward_pre_hook(max)
+    with torch.nn.modules.module.register_module_forward_hook(abs):
+        assert set(private.forward_hooks(layer)) == {min, max, abs}
+
+
+def test_own_buffers():
+    assert private.own_buffers(torch.nn.InstanceNorm1d(1))["running_mean"] is None
+
+
+def test_leaves():
+    assert private.leaves([1, {"key": (2, 3)}]) == [1, 2, 3]
+
+
+def test_is_composite():
+    assert private.is_composite(torch.ops.aten.where.default)
+    assert not private.is_composite(torch.ops.aten.nonzero.default)
 
 
 def test_shallow_copy():

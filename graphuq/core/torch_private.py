@@ -21,6 +21,7 @@ assert_async = torch._assert_async
 below_autograd = torch._C._AutoDispatchBelowAutograd
 foreach_lerp_ = torch._foreach_lerp_
 is_transforms_own = _functorch.is_functorch_wrapped_tensor
+leaves = _pytree.tree_leaves
 map_instances = _pytree.tree_map_only
 outside_transforms = pyfunctorch.temporarily_clear_interpreter_stack
 wrapper_tensor = Tensor._make_wrapper_subclass
@@ -87,11 +88,33 @@ def is_intercepted(module: torch.nn.Module) -> bool:
     return bool(
         module._forward_hooks
         or module._forward_pre_hooks
+        or module._backward_hooks
+        or module._backward_pre_hooks
         or modules._global_forward_hooks
         or modules._global_forward_pre_hooks
+        or modules._global_backward_hooks
+        or modules._global_backward_pre_hooks
         or module._compiled_call_impl
         or "forward" in vars(module)
     )
+
+
+def is_compiled(module: torch.nn.Module) -> bool:
+    """In place, by its `compile` method."""
+    return module._compiled_call_impl is not None
+
+
+def forward_hooks(module: torch.nn.Module) -> list[Any]:
+    """Its own, the further kinds that PyG's layers have, and torch's global ones."""
+    endings = "_forward_hooks", "_forward_pre_hooks"
+    kinds = [hooks for name, hooks in vars(module).items() if name.endswith(endings)]
+    kinds += [modules._global_forward_hooks, modules._global_forward_pre_hooks]
+    return [hook for hooks in kinds for hook in hooks.values()]
+
+
+def own_buffers(module: torch.nn.Module) -> dict[str, Tensor | None]:
+    """Unlike `named_buffers`, with those that are None, and each name of one that has several."""
+    return dict(module._buffers)
 
 
 def shallow_copy(module: Any, weight_for: Callable[[Tensor], Tensor], **attributes: Any) -> Any:
@@ -127,6 +150,12 @@ def has_batching_rule(op: Any) -> bool:
     """Without one, `vmap` loops over the items, and warns."""
     keys = "FuncTorchBatched", "FuncTorchVmapMode"  # the second is for those that draw
     return any(torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key) for key in keys)
+
+
+@functools.cache
+def is_composite(op: Any) -> bool:
+    """Made of other operators. A dispatch mode is given it whole only under `torch.inference_mode`."""
+    return torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), "CompositeImplicitAutograd")
 
 
 class DispatchMode(_python_dispatch.TorchDispatchMode):

@@ -63,7 +63,12 @@ class Wrapped(Method):
     def fit(self, network: Wrapper, task: Task) -> History:
         data, inputs, key = task.data, task.whole_graph(), task.key.child(TRAINING)
         with network.classifier.predicting() as classifier:
-            out = classifier(*inputs, key)
+            out, again = (classifier(*inputs, key._replace(first_sample=sample)) for sample in range(2))
+        if not torch.allclose(out, again, rtol=1e-3, atol=1e-4, equal_nan=True):  # a GPU's sums vary a little
+            warn(
+                "your module draws even in eval mode, so its predictions and their calibration are noisy: "
+                "pass training=self.training to its dropout"
+            )
         if self.recipe.output == "probs" and not are_probabilities(out):
             raise ValueError(
                 'with output="probs", each row must be at least 0 and sum to 1: pass output="logits"'

@@ -1,14 +1,13 @@
 """`wrap`: from a classifier that is already trained to a calibrated `Model`."""
 
-import copy
 import dataclasses
 import itertools
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from ..backbones.custom import classes_of
+from ..core.copying import snapshot
 from ..core.forks import fork_safe
 from ..core.keys import as_key
 from ..core.notices import warn
@@ -49,7 +48,7 @@ def wrap(module: torch.nn.Module, data: Any, output: str = "logits", *, seed: in
     recipe = Recipe(backbone=wrapped.NAME, head=head, output=output, monte_carlo=True, samples=1)  # type: ignore[arg-type]
     with torch.inference_mode(False):
         seed = int(as_key(seed, torch.device("cpu")).seed)
-        data, own = _held_out(data, seed), _snapshot(module).float()
+        data, own = _held_out(data, seed), snapshot(module).float()
         tensors = itertools.chain(own.parameters(), own.buffers(), [data.x])
         key = as_key(seed, next(tensors).device)
         data = data.to(key.seed.device)
@@ -89,9 +88,3 @@ def _held_out(given: Any, seed: int) -> Dataset:
         "give the data a calibration_mask of fresh nodes"
     )
     return data
-
-
-def _snapshot(module: torch.nn.Module) -> torch.nn.Module:
-    """deepcopy refuses the results of a pass that a module keeps, until they are detached."""
-    kept = (value for part in module.modules() for value in vars(part).values() if isinstance(value, Tensor))
-    return copy.deepcopy(module, {id(value): value.detach().clone() for value in kept if not value.is_leaf})

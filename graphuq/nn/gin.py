@@ -10,9 +10,10 @@ from torch import Tensor
 from ..core.checks import check_finite_number, check_probability
 from ..core.dispatch import is_traced
 from ..core.keys import Seed
+from ..core.torch_private import is_intercepted
 from ..ops.features import linear
 from .layer import GraphLayer, alike, both_sides, check_pyg_keywords, dense, first_rows, plus
-from .linears import is_from_pyg, is_plain, is_watched, transformed, with_bias
+from .linears import is_from_pyg, is_plain, transformed, with_bias
 from .neighbours import check_aggr, reduced, transforms_first
 
 
@@ -117,9 +118,9 @@ def _with_own(conv: Any, out: Tensor, own: Tensor) -> Tensor:
 
 def _first_step(nn: Any) -> Any:
     """What `nn` starts with, where it can be taken apart unseen. Else it is its own first step."""
-    if type(nn) is torch.nn.Sequential and len(nn) > 0 and not is_watched(nn):
+    if type(nn) is torch.nn.Sequential and len(nn) > 0 and not is_intercepted(nn):
         return nn[0]
-    return nn.lins[0] if is_from_pyg(nn, "MLP") and not is_watched(nn) else nn
+    return nn.lins[0] if is_from_pyg(nn, "MLP") and not is_intercepted(nn) else nn
 
 
 def _further_steps(nn: Any, x: Tensor) -> Tensor:

@@ -12,8 +12,6 @@ from .layer import biased, dense, first_rows
 
 Channels = int | tuple[int, int]
 
-_BACKWARD_HOOKS = [name for name in vars(torch.nn.Module()) if "backward" in name and name.endswith("hooks")]
-
 
 class _LazyGlorot(torch.nn.LazyLinear):
     """Becomes a plain `Linear` at its first call."""
@@ -54,14 +52,9 @@ def is_from_pyg(module: Any, name: str) -> bool:
     return type(module).__name__ == name and type(module).__module__.startswith("torch_geometric.")
 
 
-def is_watched(module: torch.nn.Module) -> bool:
-    """Whether it has to be called, for a hook of either pass or a wrapper."""
-    return is_intercepted(module) or any(getattr(module, hooks) for hooks in _BACKWARD_HOOKS)
-
-
 def is_plain(lin: Any) -> bool:
     """A linear map and no more: no hook, parametrisation or subclass, and not lazy."""
-    return (type(lin) is torch.nn.Linear or is_from_pyg(lin, "Linear")) and not is_watched(lin)
+    return (type(lin) is torch.nn.Linear or is_from_pyg(lin, "Linear")) and not is_intercepted(lin)
 
 
 def fit_width(lin: Any, x: Features) -> None:

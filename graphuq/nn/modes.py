@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator
 
 import torch
 
+from ..core.torch_private import own_buffers
+
 _turn = threading.RLock()  # a model's modes are shared, so threads that borrow take turns
 _loans: list[contextlib.ExitStack] = []  # of the thread whose turn it is
 
@@ -81,8 +83,9 @@ def scratch_buffers(model: torch.nn.Module) -> Iterator[None]:
 def _lend_buffers(loan: contextlib.ExitStack, model: torch.nn.Module) -> None:
     """Copies. Writing old values back instead would spoil a pending backward pass."""
     for module in model.modules():
-        for name, buffer in list(module.named_buffers(recurse=False)):
-            _lend(loan, module, name, buffer.clone())
+        for name, buffer in own_buffers(module).items():
+            if not torch.nn.parameter.is_lazy(buffer):
+                _lend(loan, module, name, buffer if buffer is None else buffer.clone())
 
 
 def _lend(loan: contextlib.ExitStack, module: torch.nn.Module, name: str, value: object) -> None:

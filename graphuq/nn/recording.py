@@ -13,10 +13,14 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
-from ..core.torch_private import DispatchMode, argument_names, written_arguments
+from ..core.torch_private import DispatchMode, argument_names, is_composite, written_arguments
 
 # These hand a tensor's values to Python without calling an operator.
-_READS = (Tensor.tolist, Tensor.numpy, Tensor.__array__, Tensor.__dlpack__, Tensor.data_ptr, Tensor.__repr__)
+_READS = (
+    *(Tensor.tolist, Tensor.numpy, Tensor.__array__, Tensor.__dlpack__, Tensor.data_ptr, Tensor.__repr__),
+    *(Tensor.__bool__, Tensor.__float__, Tensor.__int__, Tensor.__index__),
+    *(torch.tensor, torch.as_tensor, torch.asarray),
+)
 _PLAIN = {Tensor, torch.nn.Parameter}
 _CHOICES = (torch.bool, torch.uint8)
 
@@ -94,17 +98,23 @@ class _Recorder(DispatchMode):
         keywords = keywords or {}
         if self.is_paused or not self.is_faithful:
             return op(*arguments, **keywords)
+        if is_composite(op):  # whose parts may have a drawn shape, or choose between a view and a copy
+            with self:
+                return op.decompose(*arguments, **keywords)
         named = dict(zip(argument_names(op), arguments, strict=False)) | keywords
         written = list(instances(Tensor, [named.get(name) for name in written_arguments(op)]))
         if torch.Tag.nondeterministic_seeded not in op.tags and not self.is_drawn(named):
             return self._constant(op, arguments, keywords, written)
-        if self._has_drawn_shape(op, named):
+        # A batch of samples has other strides than those that such a call spells out.
+        if self._has_drawn_shape(op, named) or {"size", "stride"} <= named.keys():
             self.is_faithful = False
         for tensor in written:
             if not self.is_drawn(tensor):  # each sample needs its own copy to change
                 self.is_faithful &= self._states.get(_memory(tensor)) == "new"
                 self._note(Step(torch.ops.aten.clone.default, (tensor.clone(),), {}, []), tensor)
-        return self.step(op, arguments, keywords)
+        result = self.step(op, arguments, keywords)
+        self.is_faithful &= result is not None or not written  # or no later step would show the change
+        return result
 
     def is_drawn(self, value: Any) -> bool:
         plain = (tensor for tensor in instances(Tensor, value) if type(tensor) in _PLAIN)
@@ -170,7 +180,8 @@ class _Functions(TorchFunctionMode):
 
     def __torch_function__(self, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
         recorder, keywords = self._recorder, keywords or {}
-        if function in _READS and recorder.is_drawn(arguments):
+        read = arguments if function in _READS else arguments[1:] if function is Tensor.new_tensor else ()
+        if recorder.is_drawn(read):
             recorder.is_faithful = False
         elif function is functional.dropout and _is_plain_dropout(*arguments, **keywords):
             return recorder.step(function, (arguments[0], float(keywords["p"])), {})
@@ -183,7 +194,8 @@ class _Functions(TorchFunctionMode):
 
 
 def _is_plain_dropout(x: Tensor, p: float, training: bool, inplace: bool) -> bool:
-    return training and not inplace and not isinstance(p, Tensor) and 0 < p < 1 and _is_plain_matrix(x)
+    is_drawing = training and not inplace and not isinstance(p, Tensor) and 0 < p < 1
+    return is_drawing and _is_plain_matrix(x) and x.is_contiguous()  # torch's keeps x's strides
 
 
 def _is_plain_matrix(x: Tensor) -> bool:

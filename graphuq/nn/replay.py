@@ -56,6 +56,11 @@ def chunks(recording: Recording, samples: int, device: torch.device) -> Iterator
             break
         samples -= len(chunk)
         yield chunk
+    yield from singly(recording, samples)
+
+
+def singly(recording: Recording, samples: int) -> Iterator[Tensor]:
+    """Unless the recording has been fused, these are the very samples of a loop over the model."""
     for _ in range(samples):
         yield replay(recording).unsqueeze(0)
 

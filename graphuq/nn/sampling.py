@@ -1,27 +1,30 @@
 """Monte Carlo prediction with any torch module."""
 
 import contextlib
-import pickle
-import random
-import warnings
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from ..core.checks import check_choice, check_count
 from ..core.forks import fork_safe
 from ..core.keys import as_key
-from ..core.torch_private import is_intercepted
+from ..core.notices import warn
+from ..core.torch_private import forward_hooks, is_compiled
+from .gat import GATConv
+from .gcn import GCNConv
+from .gdc import GDCConv
 from .modes import generator_states, generators_at, predicting, seeded
 from .outputs import OUTPUTS, accumulator_for, check_output, doubt_about
+from .python_state import python_state
+from .rates import BernoulliRate, KumaraswamyRate
 from .recording import Recording, record
-from .replay import chunks, replay
+from .replay import chunks, replay, singly
 
 _WORTH_RECORDING = 7  # samples after the first
+_FIRST_LAYERS = GCNConv, GDCConv, GATConv, BernoulliRate, KumaraswamyRate
 _CPU = torch.device("cpu")
 _NOTHING_RANDOM = (
     "every sample was the same, so the epistemic uncertainty is 0: give the model dropout that follows "
@@ -49,7 +52,7 @@ def monte_carlo(
         samples: how many to draw.
         evidence: short for `output="evidence"`.
         seed: makes the result repeatable, torch's own dropout included, and leaves torch's generator as it
-            was. None draws from that generator, so that `torch.manual_seed` governs.
+            was. None draws from that generator, so that `torch.manual_seed` governs, and may be slower.
         output: what the model returns. "logits" (the default), "log_probs", "probs" and "evidence" (its
             logarithm, for α = 1 + exp(output)) are [N, K], over classes. "binary" is the logits of links or
             of independent labels, and "values" is a regression's: both may have any shape.
@@ -72,17 +75,15 @@ def monte_carlo(
     check_count("samples", samples)
     output = _kind(output, evidence)
     accumulator, first, have_differed = accumulator_for(output), None, samples == 1
+    run = partial(model, *inputs, **keywords)
     devices = _devices(model, (*inputs, *keywords.values()))
-
-    def run() -> Any:
-        return model(*inputs, **keywords)
-
+    as_a_loop = seed is None and _draws_as_a_loop(model)
     with contextlib.ExitStack() as loans:
         if seed is not None:
             for device in devices:
                 loans.enter_context(seeded(as_key(seed, _CPU).torch_seed(), device))
         loans.enter_context(predicting(model, sample=True))
-        for chunk in _chunks(model, run, samples, devices):
+        for chunk in _chunks(model, run, samples, devices, as_a_loop):
             first = chunk[0].clone() if first is None else first
             _check_shape(chunk, first)
             accumulator.update(chunk)
@@ -91,12 +92,12 @@ def monte_carlo(
     result = accumulator.result()
     for doubt in (doubt_about(first, output), None if have_differed else _NOTHING_RANDOM):
         if doubt:
-            warnings.warn(doubt, stacklevel=3)
+            warn(doubt)
     return result
 
 
 def _chunks(
-    model: torch.nn.Module, run: Callable[[], Any], samples: int, devices: list[torch.device]
+    model: torch.nn.Module, run: partial[Any], samples: int, devices: list[torch.device], as_a_loop: bool
 ) -> Iterator[Tensor]:
     """The samples, a few at a time. Two come from the model, and the rest from a recording if one will do."""
     draws = generator_states(devices)
@@ -104,17 +105,22 @@ def _chunks(
     yield first.unsqueeze(0)
     samples -= 1
     if samples >= _WORTH_RECORDING and len(devices) == 1 and not any(map(_is_watched, model.modules())):
-        state, second, recording = _python_state(model), None, None
+        state, second, recording = python_state(model, run), None, None
         with contextlib.suppress(Exception):  # an error of the model's own will come again in the loop
             second, recording = record(run)
         if second is not None:
             yield _checked(second).unsqueeze(0)
             samples -= 1
-        if recording and _python_state(model) == state and _repeats(recording, draws, first):
-            yield from chunks(recording, samples, first.device)
+        if recording and python_state(model, run) == state and _repeats(recording, draws, first):
+            yield from singly(recording, samples) if as_a_loop else chunks(recording, samples, first.device)
             return
     for _ in range(samples):
         yield _checked(run()).unsqueeze(0)
+
+
+def _draws_as_a_loop(model: torch.nn.Module) -> bool:
+    """A model that version 0.1 could run keeps the masks that it drew there, in a loop."""
+    return all(isinstance(module, _FIRST_LAYERS) for module in model.modules() if _is_ours(type(module)))
 
 
 def _checked(out: Any) -> Tensor:
@@ -123,26 +129,14 @@ def _checked(out: Any) -> Tensor:
 
 
 def _is_watched(module: torch.nn.Module) -> bool:
-    """A hook expects to see every sample, and compiled code hides its calls."""
-    if getattr(vars(module).get("forward"), "__self__", None) is module:  # PyG's Sequential makes its own
-        attributes, module = vars(module), torch.nn.Module()
-        vars(module).update({name: value for name, value in attributes.items() if name != "forward"})
-    kinds = (name for name in vars(module) if name.endswith(("_forward_hooks", "_forward_pre_hooks")))
-    return is_intercepted(module) or any(getattr(module, name) for name in kinds)  # PyG has more kinds
+    """A user's hook expects to see every sample, and compiled or wrapped code hides its calls."""
+    forward = vars(module).get("forward")  # PyG's Sequential makes its own, as a method
+    is_wrapped = forward is not None and getattr(forward, "__self__", None) is not module
+    return is_wrapped or is_compiled(module) or not all(map(_is_ours, forward_hooks(module)))
 
 
-def _python_state(model: torch.nn.Module) -> list[Any]:
-    """What a pass may change that no operator shows: Python's and NumPy's draws, and attributes."""
-
-    def summary(value: Any) -> Any:
-        if type(value) in (random.Random, np.random.RandomState, np.random.Generator):
-            return pickle.dumps(value)
-        if isinstance(value, (bool, int, float, str, type(None))):
-            return value
-        return id(value), len(value) if isinstance(value, (list, dict, set, deque)) else None
-
-    held = [value for module in model.modules() for value in (*vars(module).values(), *module.buffers(False))]
-    return [random.getstate(), pickle.dumps(np.random.get_state()), *map(summary, held)]
+def _is_ours(value: Any) -> bool:
+    return (getattr(value, "__module__", None) or "").startswith("graphuq.")
 
 
 def _repeats(recording: Recording, draws: dict[torch.device, Tensor], first: Tensor) -> bool:
@@ -150,7 +144,8 @@ def _repeats(recording: Recording, draws: dict[torch.device, Tensor], first: Ten
     with generators_at(draws):
         again = replay(recording)
     is_alike = (again.shape, again.dtype) == (first.shape, first.dtype)
-    return is_alike and torch.allclose(again, first, atol=1e-6)  # a GPU's sums may differ in order
+    scale = first.nan_to_num(0, 0, 0).abs().max().item() if first.numel() else 0
+    return is_alike and torch.allclose(again, first, atol=1e-6 * scale)  # a GPU's sums may differ in order
 
 
 def _kind(output: str | None, evidence: bool) -> str:

@@ -6,7 +6,7 @@ from typing import TypeVar
 import torch
 
 from ..core.checks import check_probability
-from .copying import is_sealed, with_shared_tensors
+from ..core.copying import is_sealed, with_shared_tensors
 
 Module = TypeVar("Module", bound=torch.nn.Module)
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..core.checks import FLOAT_DTYPES
 from ..core.dispatch import BACK_ENDS
-from ..core.torch_private import in_forward_mode
+from ..core.torch_private import in_forward_mode, is_intercepted
 from ..graph import Graph
 from ..nn.appnp import appnp
 from ..nn.gat import gat
@@ -18,7 +18,6 @@ from ..nn.gatv2 import gatv2
 from ..nn.gcn import gcn
 from ..nn.gcn2 import gcn2
 from ..nn.gin import gin
-from ..nn.linears import is_watched
 from ..nn.neighbours import REDUCTIONS
 from ..nn.sage import sage
 from . import edges as read
@@ -42,7 +41,7 @@ class Accelerated(_Base):
             return False
         if self.explain or any(getattr(self, hooks) for hooks in _HOOKS):
             return False
-        return not (is_watched(self.aggr_module) or in_forward_mode() or torch.jit.is_tracing())
+        return not (is_intercepted(self.aggr_module) or in_forward_mode() or torch.jit.is_tracing())
 
     def _for_pyg(self, edges: Any) -> Any:
         if self.training and self.drop > 0:

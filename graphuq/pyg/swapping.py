@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch_geometric.nn import MessagePassing  # type: ignore[import-untyped]
 
+from ..core.copying import is_sealed
 from ..graph import Graph
-from .copying import is_sealed
 from .layers import Accelerated, accelerated_class, lacking, pyg_class
 
 _STEPS = ("forward", "message", "aggregate", "message_and_aggregate", "update", "edge_update")

@@ -42,6 +42,15 @@ def as_pyg(data, *masks):
     )
 
 
+def test_dropout_that_ignores_the_mode_is_warned_of(data):
+    class Careless(Plain):
+        def forward(self, x, edge_index):
+            return super().forward(torch.nn.functional.dropout(x), edge_index)
+
+    with pytest.warns(match="draws even in eval mode"):
+        gq.wrap(Careless(12, 3), data, seed=0)
+
+
 @pytest.mark.parametrize("training", [True, False])
 def test_it_predicts_what_the_module_does_and_leaves_it_alone(module, data, training):
     expected, state = own_output(module, data).softmax(1), torch.get_rng_state()

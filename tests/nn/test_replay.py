@@ -1,6 +1,7 @@
 """Samples from a recorded pass are the model's own, and what a recording would get wrong is looped."""
 
 import random
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -76,6 +77,12 @@ def gcn():
     return nn.GCNConv(5, 4, drop=0.3)
 
 
+def partly_accelerated():
+    layers = [(pyg.SAGEConv(5, 4), "x, e -> x"), (pyg.GraphConv(4, 3), "x, e -> x")]
+    with pytest.warns(match="no GraphConv"):
+        return gq.accelerate(pyg.Sequential("x, e", layers), drop=0.3)
+
+
 RECORDED = {
     "gcn": lambda: chain(Dropout(0.2), gcn(), torch.nn.ReLU(), Dropout(0.3), nn.GCNConv(4, 3)),
     "gat": lambda: chain(nn.GATConv(5, 2, 2, dropout=0.3), torch.nn.ELU(), nn.GATConv(4, 3, 2, False)),
@@ -97,6 +104,10 @@ RECORDED = {
     "pyg's sequential": lambda: Model(
         lambda model, x, edges: model.stack(x, edges),
         stack=pyg.Sequential("x, e", [(Dropout(0.3), "x -> x"), (pyg.GCNConv(5, 4), "x, e -> x")]),
+    ),
+    "a transpose": lambda: Model(lambda model, x, edges: F.dropout(x.t()).t().reshape(-1)),
+    "a layer that was left": lambda: Model(
+        lambda model, x, edges: model.fast(x, edges), fast=partly_accelerated()
     ),
     "flattening": lambda: Model(lambda model, x, edges: model.conv(x, edges).view(-1), conv=gcn()),
     "a fixed seed": lambda: Model(
@@ -162,6 +173,18 @@ def test_a_fused_chunk_is_exactly_the_samples_of_its_seeds(name, inputs, monkeyp
             assert_close(chunk[sample], model(*inputs))
 
 
+@pytest.mark.parametrize("name", ["gat", "gdc", "batch norm", "torch", "pyg", "a result used twice"])
+def test_without_a_seed_a_model_of_version_0_1_draws_as_a_loop_does(name, inputs):
+    model = RECORDED[name]().to(inputs[0].device)
+    torch.manual_seed(1)
+    result, next_draw = nn.monte_carlo(model, *inputs, output="values"), torch.rand(3)
+    assert model.passes == [2]
+    torch.manual_seed(1)
+    samples = looped(model, inputs, 20)
+    assert_close(vars(result), {"mean": samples.mean(0), "epistemic": samples.var(0, correction=0)})
+    assert torch.equal(torch.rand(3), next_draw)
+
+
 def test_a_gcn_on_sparse_features_is_four_kernels_and_two_biases(inputs):
     model, x = RECORDED["gcn"]().to(inputs[0].device), inputs[0].to_sparse_csr()
     with predicting(model, sample=True):
@@ -222,7 +245,33 @@ def rarely(read):
     return lambda model, x, edges: x * (read(torch.rand(1)) < 0.05)
 
 
+def changing_all_at_once(model, x, edges):
+    hidden = model.conv(x, edges)
+    active = hidden.relu()
+    torch._foreach_mul_([hidden], 3.0)
+    return F.dropout(active)
+
+
+GENERATORS = {}
+
+
+def global_draw():
+    return GENERATORS["numpy"].random()
+
+
+def bound(draw):
+    return lambda model, x, edges: x * (draw() < 0.05)
+
+
 LOOPED = {
+    "strides": lambda model, x, edges: model.conv(x, edges)[:4].fill_diagonal_(0),
+    "a change with no result": changing_all_at_once,
+    "a new tensor": lambda model, x, edges: x * torch.tensor([torch.rand(()) < 0.05], device=x.device),
+    "an old constructor": rarely(lambda draw: torch.Tensor([draw[0]]).item()),
+    "a helper's generator": lambda model, x, edges: x * (model.helper.generators[0].random() < 0.05),
+    "a global generator": lambda model, x, edges: x * (global_draw() < 0.05),
+    "a closure": bound(global_draw),
+    "a hidden count, of small effect": lambda model, x, edges: 1e-9 * (F.dropout(x) + model.passes[0]),
     "a branch": lambda model, x, edges: x if torch.rand(()) < 0.95 else -x,
     "item": rarely(torch.Tensor.item),
     "tolist": rarely(lambda draw: draw.tolist()[0]),
@@ -246,7 +295,8 @@ def test_what_a_recording_cannot_follow_is_looped(name, inputs):
         for seed in (torch.manual_seed, random.seed, np.random.seed):
             seed(0)
         model = Model(LOOPED[name], conv=gcn()).to(inputs[0].device)
-        model.generator = np.random.default_rng(0)
+        model.generator, GENERATORS["numpy"] = np.random.default_rng(0), np.random.default_rng(0)
+        model.helper = SimpleNamespace(generators=[random.Random(0)])
         return model, (inputs[0].clone(), inputs[1])
 
     model, own = start()
@@ -254,6 +304,32 @@ def test_what_a_recording_cannot_follow_is_looped(name, inputs):
     samples = looped(*start(), 50)
     assert model.passes == [50]
     assert_close(vars(result), {"mean": samples.mean(0), "epistemic": samples.var(0, correction=0)})
+
+
+def test_a_new_generator_or_one_that_is_passed_in_is_looped(inputs):
+    fresh = Model(lambda model, x, edges: F.dropout(x) * (np.random.default_rng().random() < 2))
+    given = Model(lambda model, x, generator: F.dropout(x) * (generator.random() < 2))
+    nn.monte_carlo(fresh, *inputs)
+    nn.monte_carlo(given, inputs[0], edges=random.Random(0))
+    assert fresh.passes == given.passes == [20]
+
+
+def test_a_drawn_shape_is_seen_in_inference_mode(inputs):
+    model = Model(lambda model, x, edges: F.dropout(x) + len(torch.where(torch.rand(1) < 1e-9)[0]))
+    with torch.inference_mode():
+        nn.monte_carlo(model, *inputs)
+    assert model.passes == [20]
+
+
+def test_empty_and_lazy_buffers(inputs):
+    def caching(model, x, edges):
+        model.centre = x.mean(0) if model.centre is None else model.centre
+        return model.norm(F.dropout(x) - model.centre)
+
+    model = Model(caching, norm=torch.nn.LazyBatchNorm1d(device=inputs[0].device))
+    model.register_buffer("centre", None)
+    assert nn.monte_carlo(model, *inputs).epistemic.min() > 0
+    assert model.centre is None and not model.norm.running_mean.any()
 
 
 def test_a_hook_sees_every_sample(inputs):
