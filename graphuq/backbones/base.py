@@ -3,7 +3,7 @@
 import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, ClassVar, Literal, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -12,6 +12,7 @@ from ..core.keys import Key
 from ..core.ramps import Epoch, ramp
 from ..graph import Graph
 from ..graph.adjacency import Adjacency
+from ..graph.sampling import Loops
 from ..nn.modes import predicting
 from ..ops.features import Features
 from ..recipe import Recipe
@@ -26,7 +27,7 @@ class Traits(NamedTuple):
 
     hops: int | None = None  # how often it aggregates. It then takes an adjacency for each hop
     rowwise: bool = False  # only those hops mix nodes, so the edges that a loss cannot see may be pruned
-    block_loops: Literal["kept", "drawn", "absent"] | None = None  # how a mini-batch is to sample self-loops
+    block_loops: Loops | None = None  # how a mini-batch is to sample self-loops
     sample_axis: bool = False  # a key with samples gives them all in one pass
     keyed: bool = False  # every draw comes from the key, so threads may share it and a GPU capture it
     unrolled: bool = False  # it has `bare_samples` and `bare_gradients`, which never call `forward`

@@ -1,17 +1,12 @@
 """The one warning for whatever a caller gave that will have no effect."""
 
-import inspect
-import itertools
-import traceback
-import warnings
 from collections import defaultdict
 from collections.abc import Mapping
 
 import numpy as np
 
+from ..core.notices import warn
 from .names import listing
-
-_OWN_PACKAGES = ("graphuq", "torch")  # torch's decorators wrap our functions
 
 
 def warn_ignored(kind: str, reasons: Mapping[str, str]) -> None:
@@ -21,7 +16,7 @@ def warn_ignored(kind: str, reasons: Mapping[str, str]) -> None:
         names[reason].append(name)
     if names:
         parts = "; and ".join(f"{listing(alike, 20)}, since {reason}" for reason, alike in names.items())
-        warnings.warn(" ".join(filter(None, ("ignoring", kind, parts))), stacklevel=_callers_level())
+        warn(" ".join(filter(None, ("ignoring", kind, parts))))
 
 
 def warn_of_stored_weights(name: str, entries: np.ndarray) -> None:
@@ -29,10 +24,3 @@ def warn_of_stored_weights(name: str, entries: np.ndarray) -> None:
     if len(entries) and entries.min() != entries.max():
         reason = "files are read as unweighted graphs (to keep weights, make a Dataset with Graph(matrix))"
         warn_ignored("the edge weights in", {name: reason})
-
-
-def _callers_level() -> int:
-    """Python shows a warning once for each line that it points at, which had better be the caller's."""
-    frames = traceback.walk_stack(inspect.currentframe())
-    packages = (frame.f_globals.get("__name__", "").partition(".")[0] for frame, _ in frames)
-    return len(list(itertools.takewhile(_OWN_PACKAGES.__contains__, packages)))

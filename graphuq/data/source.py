@@ -45,10 +45,6 @@ class Source:
     def name(self) -> str | None:
         return self.details["name"]
 
-    @property
-    def has_split(self) -> bool:
-        return any(rows is not None for rows in self.masks)
-
     def split(self, seed: int | None = 0) -> Dataset:
         """The file's own split (the seed picks among several), or else one drawn as in the papers."""
         return Dataset(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 import torch
@@ -32,6 +33,9 @@ class _ByTarget(Pattern):
 
     def _by_row(self, values: Tensor, transposed: bool) -> tuple[Tensor, Tensor]:
         return super()._by_row(values, transposed) if transposed else (self._offsets, values)
+
+
+Loops = Literal["kept", "drawn", "absent"]
 
 
 class Block(Adjacency):
@@ -73,30 +77,28 @@ class Sampler:
 
     Args:
         fanouts: the most neighbours of a node at each hop from the batch; a negative one is no limit.
-        attention: for layers that take a mean by weights of their own. Were the self-loop always among a
-            few neighbours, it would count for too much there, so it is drawn as they are.
-        looped: for layers that give each node one loop. Else edges count as they are, without weights.
+        loops: "kept" gives each node one self-loop. "drawn" draws it as a neighbour, for layers that take a
+            mean by weights of their own: always among a few, it would count for too much there. "absent"
+            takes the edges as they are, without weights.
         device: where the blocks go.
     """
 
-    def __init__(
-        self, graph: Graph, fanouts: Sequence[int], attention: bool, device: torch.device, looped: bool = True
-    ):
+    def __init__(self, graph: Graph, fanouts: Sequence[int], loops: Loops, device: torch.device):
         from ._neighbours import looped_degrees  # imports numba
 
-        if looped and not attention:
+        if loops == "kept":
             graph.adjacency.check_no_negative_weight()
         offsets, columns, weights = graph.adjacency.csr()[:3]
         csr = (
             offsets,
             columns,
-            torch.empty(0, dtype=torch.float32) if weights is None or not looped else weights,
+            torch.empty(0, dtype=torch.float32) if weights is None or loops == "absent" else weights,
         )
         self._csr = [part.detach().cpu().numpy() for part in csr]
         self._degrees, self._loops = looped_degrees(*self._csr)
         self._places = np.zeros(graph.num_nodes, np.int32)
         self._fanouts = [graph.num_edges if count < 0 else min(count, graph.num_edges) for count in fanouts]
-        self._looped, self._attention, self._device = looped, attention, device
+        self._looped, self._draws_loops, self._device = loops != "absent", loops == "drawn", device
 
     def around(self, nodes: Tensor, key: Key) -> tuple[Tensor, list[Block]]:
         """The nodes whose features the first layer reads, and the blocks that end at the distinct `nodes`."""
@@ -121,7 +123,7 @@ class Sampler:
             targets,
             self._fanouts[hop],
             self._looped,
-            self._attention,
+            self._draws_loops,
             seed,
             self._places,
         )

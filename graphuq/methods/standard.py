@@ -148,8 +148,8 @@ class Standard(Method):
         return fanout
 
     def sampler(self, graph: Graph, hops: tuple[int, ...], device: torch.device) -> Sampler:
-        loops = self.traits.block_loops
-        return Sampler(graph, hops, loops == "drawn", device, looped=loops != "absent")
+        assert self.traits.block_loops is not None
+        return Sampler(graph, hops, self.traits.block_loops, device)
 
     def drop_rates(self, network: Backbone) -> Tensor | None:
         return network.drop_rates()

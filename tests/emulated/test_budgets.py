@@ -101,7 +101,7 @@ def test_only_a_hub_is_merged(longest, merges, batches):
         ring = torch.stack([sources, sources.roll(1)])
         graph = gq.Graph(torch.cat([torch.stack([sources, 0 * sources]), ring], dim=1)).to("cuda")
         if batches:
-            sampler = Sampler(graph, [-1], attention=False, device=graph.device)
+            sampler = Sampler(graph, [-1], loops="kept", device=graph.device)
             (graph,) = sampler.everywhere(as_key(0, graph.device))
         x = torch.ones(longest, 4, device="cuda", requires_grad=True)
         for conv in (gq.nn.GCNConv(4, 4).cuda(), gq.nn.GATConv(4, 4).cuda()):

@@ -55,7 +55,7 @@ def test_mat_with_other_keys_and_no_features(mat):
 
 
 def test_a_file_without_a_split_is_split_by_purpose(mat):
-    assert not read(mat()).has_split and load(mat()).test_mask.any()
+    assert read(mat()).masks == (None,) * 3 and load(mat()).test_mask.any()
     assert [sum(mask) for mask in outcome(read_graph(mat()))["masks"]] == [6, 2, 2, 0]
 
 

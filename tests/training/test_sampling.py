@@ -57,13 +57,13 @@ def test_with_every_neighbour_a_batch_gives_the_whole_graphs_outputs(name, setti
 def test_blocks_of_all_nodes_and_neighbours_renormalise_as_the_graph_does(learn, normalize):
     graph, x = untidy(weighted=True), torch.randn(30, 4)
     conv = gq.nn.GDCConv(4, 4, learn=learn, in_blocks=2, out_blocks=2, renormalize=True, normalize=normalize)
-    (block,) = Sampler(graph, [-1], False, CPU).everywhere(KEY)
+    (block,) = Sampler(graph, [-1], "kept", CPU).everywhere(KEY)
     assert_close(conv(x, block, seed=1), conv(x, graph, seed=1))
 
 
 def test_a_source_without_edges_in_its_block_counts_with_its_mean_kept_degree():
     graph = gq.Graph([[1, 2, 3, 4], [0, 1, 1, 1]])  # node 0 hears node 1, which hears three more
-    reached, (block,) = Sampler(graph, [-1], False, CPU).around(torch.tensor([0]), KEY)
+    reached, (block,) = Sampler(graph, [-1], "kept", CPU).around(torch.tensor([0]), KEY)
     conv = gq.nn.GDCConv(1, 1, drop=0.25, renormalize=True, bias=False)
     outs = torch.cat([conv(torch.tensor([[0.0], [1.0]]), block, seed=seed) for seed in range(20)])
     expected = torch.tensor([0, (2 * (1 + 0.75 * 3)) ** -0.5])
@@ -71,14 +71,16 @@ def test_a_source_without_edges_in_its_block_counts_with_its_mean_kept_degree():
     assert_close((outs / conv.lin.weight).unique(), expected)
 
 
-@pytest.mark.parametrize("attention", [False, True])
-def test_every_subset_of_neighbours_is_as_likely(attention):
+@pytest.mark.parametrize("loops", ["kept", "drawn"])
+def test_every_subset_of_neighbours_is_as_likely(loops):
     hubs, others = 3000, 5  # each hub hears the same few nodes
     graph = gq.Graph(torch.cartesian_prod(torch.arange(others), others + torch.arange(hubs)).t())
-    (block,) = Sampler(graph, [2], attention, CPU).everywhere(KEY)
+    (block,) = Sampler(graph, [2], loops, CPU).everywhere(KEY)
     drawn = block.pattern.source[others:].view(hubs, 3).clamp(max=others)  # a hub's own loop is `others`
     counts = collections.Counter(map(tuple, drawn.sort().values.tolist()))
-    subsets = [one for one in itertools.combinations(range(others + 1), 3) if attention or others in one]
+    subsets = [
+        one for one in itertools.combinations(range(others + 1), 3) if loops == "drawn" or others in one
+    ]
     assert sorted(counts) == subsets and scipy.stats.chisquare(list(counts.values())).pvalue > 0.001
     assert block.pattern.num_loops == (block.pattern.source == block.pattern.target).sum()
 
@@ -86,7 +88,7 @@ def test_every_subset_of_neighbours_is_as_likely(attention):
 @pytest.mark.parametrize("kind", ["sym", "row"])
 def test_an_aggregation_is_unbiased(kind):
     graph, x = untidy(weighted=True), torch.rand(30, 1)
-    sampler = Sampler(graph, [2], False, CPU)
+    sampler = Sampler(graph, [2], "kept", CPU)
     blocks = (sampler.everywhere(KEY._replace(first_sample=sample))[0] for sample in range(500))
     spread, mean = torch.std_mean(
         torch.stack([masked_product(b.normalized(kind), x, None) for b in blocks]), 0
@@ -96,7 +98,7 @@ def test_an_aggregation_is_unbiased(kind):
 
 
 def test_a_nodes_neighbours_depend_on_the_key_and_not_on_its_batch():
-    sampler = Sampler(untidy(weighted=False, edges=600), [3], False, CPU)
+    sampler = Sampler(untidy(weighted=False, edges=600), [3], "kept", CPU)
     alone = heard(sampler, [7], KEY)
     assert heard(sampler, [2, 9, 7], KEY)[2:] == alone == heard(copy.deepcopy(sampler), [7], KEY)
     for other in (as_key(1, CPU), KEY.child(0), KEY._replace(first_sample=1)):
@@ -105,7 +107,7 @@ def test_a_nodes_neighbours_depend_on_the_key_and_not_on_its_batch():
 
 def test_the_first_fanout_is_the_batchs_own_and_the_graph_gains_no_weighted_form():
     graph = gq.Graph(torch.ones(200, 200).fill_diagonal_(0).nonzero().t())
-    reached, (first, last) = Sampler(graph, [5, 2], False, CPU).around(torch.tensor([4]), KEY)
+    reached, (first, last) = Sampler(graph, [5, 2], "kept", CPU).around(torch.tensor([4]), KEY)
     assert (last.pattern.num_targets, last.pattern.num_sources, first.pattern.num_targets) == (1, 6, 6)
     assert first.pattern.num_edges == 6 * 3 and reached[0] == 4 and len(reached.unique()) == len(reached)
     assert "looped" not in graph.adjacency._forms and graph.adjacency.csr().weights is None
@@ -113,7 +115,7 @@ def test_the_first_fanout_is_the_batchs_own_and_the_graph_gains_no_weighted_form
 
 def test_a_negative_weight_is_named():
     with pytest.raises(ValueError, match="at least 0, but edge 0 → 1"):
-        Sampler(gq.Graph([[0], [1]], 2, [-1.0]), [2], False, CPU)
+        Sampler(gq.Graph([[0], [1]], 2, [-1.0]), [2], "kept", CPU)
 
 
 @pytest.mark.parametrize("nodes", [[], [5, 0, 39, 6]])
