@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import nll_loss, softplus
+from torch.nn.functional import cross_entropy, nll_loss, softplus
 
 from graphuq_kernels.spec import RELU, compute_dtype
 
@@ -28,9 +28,14 @@ from ..recipe import Recipe, names
 from ..training.adam import Adam
 from ..training.loop import History, Record, run_epochs, validation_record
 from ..training.task import Task
+from ..training.trainer import Trainer
 from .base import COMMON_SETTINGS, TEACHING, TRAINING, Inputs, Method
+from .standard import Standard
 
 _WARM_UP = {"epochs": 5, "select": "last", "averaging": 0.0}  # in which only the flows learn
+_TEACHER = {"backbone": "appnp", "weight_decay": 1e-4, "decay_layers": "all"}
+_TEACHER_SCHEDULE = {"select": "accuracy", "validate_every": 5, "patience": 100, "averaging": 0.0}
+_SHARPNESS = 2.0
 _LOG_BUDGET = math.log(4 * math.pi) / 2  # for each latent dimension, since densities thin out with them
 _LOG_EVIDENCE_LIMIT = 30.0
 
@@ -78,18 +83,26 @@ class PosteriorNetwork(torch.nn.Module):
         hidden = self.first(dropout(x, self.recipe.dropout, key.child(0)))
         return self.last(dropout(hidden, self.recipe.dropout, key.child(1), RELU))
 
-    def forward(self, x: Features, graph: Graph, key: Key | None = None) -> Tensor:
-        """The evidence, α − 1, in at least float32."""
+    def own_log_evidence(self, x: Features, key: Key | None = None) -> Tensor:
+        """Each node's, from its features alone, in at least float32."""
         z = self.encode(x, key)
         log_density = self.flows(z) if z.requires_grad else by_rows(self.flows, z)
         log_evidence = log_density + self.log_shares + self.recipe.latent * _LOG_BUDGET
-        limited = log_evidence.to(compute_dtype(z.dtype)).clamp(-_LOG_EVIDENCE_LIMIT, _LOG_EVIDENCE_LIMIT)
+        return log_evidence.to(compute_dtype(z.dtype))
+
+    def shared(self, log_evidence: Tensor, graph: Graph) -> Tensor:
+        limited = log_evidence.clamp(-_LOG_EVIDENCE_LIMIT, _LOG_EVIDENCE_LIMIT)
         return self.pagerank(limited.exp().contiguous(), graph)
+
+    def forward(self, x: Features, graph: Graph) -> Tensor:
+        """The evidence, α − 1."""
+        return self.shared(self.own_log_evidence(x), graph)
 
 
 class GPN(Method):
     settings = COMMON_SETTINGS | names(
         "hidden dropout latent flow_steps hops teleport entropy_weight "
+        "teacher teacher_weight teacher_epochs "
         "weight_decay lr epochs select patience validate_every averaging"
     )
     tolerated = names("head samples")
@@ -97,6 +110,8 @@ class GPN(Method):
 
     def __init__(self, recipe: Recipe, factory: None = None):
         super().__init__(recipe, factory)
+        if recipe.teacher == "joint":
+            raise ValueError("gpn's teacher must be 'pretrained' or 'none', not 'joint'")
         self.stops_early = recipe.select != "last"
 
     @staticmethod
@@ -110,9 +125,17 @@ class GPN(Method):
         labels, warm_up = task.data.y[task.data.train_mask], self.recipe.updated(_WARM_UP)
         network.log_shares.copy_((labels.bincount(minlength=task.classes) / len(labels)).log())
         run_epochs(network, warm_up, _Learner(network, network.flows, warm_up, task.child(TEACHING)), task)
-        return run_epochs(
-            network, self.recipe, _Learner(network, network, self.recipe, task.child(TRAINING)), task
-        )
+        soft_targets = None if self.recipe.teacher == "none" else self._soft_targets(task)
+        learner = _Learner(network, network, self.recipe, task.child(TRAINING), soft_targets)
+        return run_epochs(network, self.recipe, learner, task)
+
+    def _soft_targets(self, task: Task) -> Tensor:
+        """The sharpened probabilities of APPNP, which is this network less its flows."""
+        method = Standard(self.recipe.updated(_TEACHER | _TEACHER_SCHEDULE))
+        teaching = task.child(TEACHING).child(0, "teacher")  # the warm-up has the later streams
+        teacher = Trainer(method.new_teacher(teaching), teaching)
+        teacher.run()
+        return (_SHARPNESS * teacher.log_probabilities()).softmax(1)
 
     @torch.no_grad()
     def measure(
@@ -153,19 +176,30 @@ class _Learner:
 
     capturable = True
 
-    def __init__(self, network: PosteriorNetwork, learning: torch.nn.Module, recipe: Recipe, task: Task):
+    def __init__(
+        self,
+        network: PosteriorNetwork,
+        learning: torch.nn.Module,
+        recipe: Recipe,
+        task: Task,
+        soft_targets: Tensor | None = None,
+    ):
         self.network, self.recipe, self.key, self.inputs = network, recipe, task.key, task.whole_graph()
         self.nodes, self.validation = task.data.train_mask.nonzero()[:, 0], task.validation_set()
-        self.labels = task.data.y[self.nodes]
+        self.labels, self.soft_targets = task.data.y[self.nodes], soft_targets
         linears = (part for part in learning.modules() if isinstance(part, torch.nn.Linear))
         decayed: list[Tensor] = [weight for part in linears for weight in part.parameters()]
         self.optimiser = Adam(list(learning.parameters()), recipe.lr, decayed, recipe.weight_decay)
 
     def step(self, epoch: Epoch) -> Tensor:
-        alpha = 1 + self.network(*self.inputs, self.key.child(epoch))[self.nodes]
+        x, graph = self.inputs
+        own = self.network.own_log_evidence(x, self.key.child(epoch))
+        alpha = 1 + self.network.shared(own, graph)[self.nodes]
         strength = alpha.sum(1, keepdim=True)
         loss = nll_loss(alpha.digamma() - strength.digamma(), self.labels, reduction="sum")
         loss = loss - self.recipe.entropy_weight * _entropy(alpha.double()).sum().to(loss.dtype)
+        if self.soft_targets is not None:  # a softmax of log-evidence, so that its amount is left free
+            loss = loss + self.recipe.teacher_weight * len(self.nodes) * cross_entropy(own, self.soft_targets)
         self.optimiser.descend(loss)
         return loss.detach() / len(self.nodes)
 

@@ -101,8 +101,9 @@ def _auto(dataset: str | None, asked: Settings) -> Settings:
 
 
 def _gpn(dataset: str | None, asked: Settings) -> Settings:
-    """The authors', for every graph."""
+    """The authors', for every graph, and a teacher."""
     network = {"backbone": "gpn", "hidden": 64, "weight_decay": 1e-3}
+    network |= {"teacher": "pretrained", "teacher_epochs": 1000}
     return network | {"select": "loss", "epochs": UNTIL_IT_STOPS, "patience": 50, "validate_every": 1}
 
 

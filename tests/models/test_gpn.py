@@ -3,12 +3,14 @@
 import dataclasses
 import math
 
+import pytest
 import torch
+from torch.nn.functional import one_hot
 from torch.testing import assert_close
 from torch_geometric.nn import APPNP
 
 import graphuq as gq
-from graphuq.methods.gpn import RadialFlows
+from graphuq.methods.gpn import GPN, RadialFlows
 
 from ..ops.generated import communities
 
@@ -31,6 +33,19 @@ def test_the_evidence_is_a_budget_times_a_density_under_pagerank():
     alpha = 1 + APPNP(4, 0.2)((4 * math.pi) ** 3 * shares * density, data.graph.edge_index)
     result = model.predict(data)
     assert_close((result.probs, result.vacuity), (alpha / alpha.sum(1, keepdim=True), 3 / alpha.sum(1)))
+
+
+def test_each_nodes_own_evidence_follows_the_teacher(monkeypatch):
+    data = communities(sparse=False)
+    taught = (data.y + 1) % 3  # so that the labels cannot be what it follows
+    monkeypatch.setattr(GPN, "_soft_targets", lambda *_: one_hot(taught).float())
+    network = gq.fit(data, "gpn", seed=0, epochs=60, select="last", teacher_weight=20).backbone
+    assert (network.own_log_evidence(data.x / data.x.sum(1, keepdim=True)).argmax(1) == taught).sum() > 80
+
+
+def test_a_joint_teacher_is_refused():
+    with pytest.raises(ValueError, match="'pretrained' or 'none'"):
+        gq.fit(communities(), "gpn", teacher="joint")
 
 
 def test_evidence_vanishes_far_from_the_training_nodes():
