@@ -65,6 +65,7 @@ CASES = [
     ("s-bgcn-t-k", {"prior_weight": 0.1, "teacher_ramp": 2, "weight_decay": 0.1}),
     ("s-bgcn-t", {"teacher": "joint", "teacher_ramp": 2, "weight_decay": 0.1}),
     ("s-bgcn-t", {"teacher_weight": 0.0, "weight_decay": 0.1}),
+    ("gpn", {"weight_decay": 0.1}),
     ("gcn-do", {}),
     ("gcn-de", {}),
     ("gcn-bbgdc", {}),
@@ -86,8 +87,9 @@ def caught(call):
 
 
 def short(name, settings):
-    limits = {"epochs": 6, "hidden": 8, "samples": 3, "validate_every": 1, "lr": 0.03}
-    return limits | ({} if name == "auto" else {"teacher_epochs": 4}) | settings
+    limits = {"epochs": 6, "teacher_epochs": 4, "hidden": 8, "samples": 3, "validate_every": 1, "lr": 0.03}
+    taken = method_of(find_recipe(name, None, {})).settings
+    return {setting: value for setting, value in limits.items() if setting in taken} | settings
 
 
 def probs(data, name, settings):

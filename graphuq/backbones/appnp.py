@@ -10,7 +10,7 @@ from ..core.keys import Key
 from ..ops.features import Features
 from ..recipe import Recipe, names
 from .base import Edges, Traits
-from .stack import Dense, Stack, Step
+from .stack import Dense, Stack, Step, one_hop_a_layer
 
 
 class APPNP(Stack):
@@ -27,7 +27,7 @@ class APPNP(Stack):
 
     @classmethod
     def traits_for(cls, recipe: Recipe) -> Traits:
-        return super().traits_for(recipe)._replace(hops=recipe.hops)
+        return one_hop_a_layer(recipe, "kept")._replace(hops=recipe.hops)
 
     def steps(self, edges: Edges) -> list[Step]:
         *hidden, last = self.layers

@@ -23,7 +23,7 @@ Edges = Graph | Sequence[Adjacency]  # the whole graph, or a part of it for each
 
 
 class Traits(NamedTuple):
-    """Each allows a fast path, and each default turns one off. tests/test_tables.py checks the claims."""
+    """Each allows a fast path, and each default turns one off. The tables' tests check the claims."""
 
     hops: int | None = None  # how often it aggregates. It then takes an adjacency for each hop
     rowwise: bool = False  # only those hops mix nodes, so the edges that a loss cannot see may be pruned

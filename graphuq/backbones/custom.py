@@ -2,13 +2,14 @@
 
 import itertools
 from collections.abc import Callable, Iterable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor
 
 from ..core.keys import Key
 from ..core.notices import warn
+from ..core.torch_private import own_buffers
 from ..graph import Graph
 from ..heads import HEADS
 from ..nn.bayesian import learning_layers
@@ -18,12 +19,13 @@ from ..ops.features import Features
 from ..recipe import Recipe, names
 from .base import Backbone, Edges
 from .costs import Costs, Shape
+from .identity import Outline, answer, outline
 from .stack import Stack
 
 NAME = "custom"
 Factory = Callable[[int, int], torch.nn.Module]
-Outline = dict[str, str]
 
+_UNLISTED = "unlisted."
 _HOW = "pass backbone=make, where make(inputs, outputs) builds a new torch module"
 
 
@@ -31,19 +33,20 @@ class Custom(Backbone):
     """It draws from torch's generator, which is seeded from the key for each step and each sample."""
 
     settings = names("kl_weight kl_ramp")  # for any of our layers in it that learn a drop rate
-    tolerated = Stack.settings - names(
-        "residual norm l2 track_variation"
-    )  # the module has a shape of its own
-    defaults: ClassVar = {
-        "select": "accuracy"
-    }  # a fixed number of epochs suits only the network it was set for
+    # The module has a shape of its own, and a fixed number of epochs suits only the network it was set for.
+    tolerated = Stack.settings - names("residual norm l2 track_variation")
+    defaults: ClassVar = {"select": "accuracy"}
     ignores_weights = "your module is called as module(x, edge_index)"
 
     def __init__(self, recipe: Recipe, inputs: int, outputs: int, factory: Factory | None = None):
         super().__init__(recipe, inputs, outputs)
         if factory is None:
             raise ValueError(f"a {NAME} backbone needs the function that builds it: {_HOW}")
-        self.outputs, self.module = outputs, factory(inputs, outputs)
+        try:
+            self.inputs, self.outputs, self.module = inputs, outputs, factory(inputs, outputs)
+        except Exception as error:
+            error.add_note(f"graphuq called the backbone's factory with ({inputs}, {outputs}): {_HOW}")
+            raise
         if not isinstance(self.module, torch.nn.Module):
             raise TypeError(f"the backbone's factory returned a {type(self.module).__name__}: {_HOW}")
         for layer in self.module.modules():
@@ -51,9 +54,20 @@ class Custom(Backbone):
                 vars(layer).update(
                     {name: None for name in vars(layer) if name.startswith("_cached_")}, cached=False
                 )
+        self.frozen = list(filter(_is_frozen_norm, self.module.modules()))
         self._materialise(inputs)
         _check_state(self.module)
-        self.outline = _outline(self.module.train())
+        self.outline, self.has_run = outline(self.module), False
+        self.unlisted = list(_unlisted_buffers(self.module))
+        self.register_state_dict_post_hook(_save_unlisted)
+        self.register_load_state_dict_pre_hook(_load_unlisted)
+        self.train()
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        for norm in self.frozen:
+            norm.eval()
+        return self
 
     @classmethod
     def costs(cls, recipe: Recipe, shape: Shape) -> Costs:
@@ -67,7 +81,13 @@ class Custom(Backbone):
         dense = dense_features(x, self)
         dense = dense.clone() if dense is x else dense  # which the module may change in place
         with seeded(key.child(key.first_sample).torch_seed(), dense.device):
-            return self._call(dense, edges.edge_index)
+            out = self._call(dense, edges.edge_index)
+        if not self.has_run and out.isnan().any():  # later, it would be training that diverged
+            raise ValueError(
+                "your module returned NaN in its first pass: look for a 0 / 0, as of a degree of 0"
+            )
+        self.has_run = True
+        return out
 
     def matrices(self) -> list[list[Tensor]]:
         """As one layer, since the order in which it uses them cannot be told."""
@@ -94,10 +114,12 @@ class Custom(Backbone):
     def _call(self, x: Tensor, edge_index: Tensor) -> Tensor:
         out = _called(self.module, x, edge_index)
         if not (isinstance(out, Tensor) and out.is_floating_point() and out.shape == (len(x), self.outputs)):
+            remedy = (
+                "give its last layer `outputs` channels" if isinstance(out, Tensor) else "return only those"
+            )
             raise ValueError(
                 f"your module must return floats of shape [nodes, classes], here [{len(x)}, {self.outputs}], "
-                f"but returned {_described(out)}: in make(inputs, outputs), give its last layer "
-                "`outputs` channels"
+                f"but returned {_described(out)}: in make(inputs, outputs), {remedy}"
             )
         return out.to(x.dtype)
 
@@ -113,6 +135,8 @@ class Custom(Backbone):
 
 def checked_factory(factory: Any) -> Factory:
     """A teacher and each member of an ensemble need a module of their own, and so does loading."""
+    if isinstance(factory, str):
+        raise TypeError(f"a saved model knows its backbone's name, so leave out backbone={factory!r}")
     if isinstance(factory, torch.nn.Module) or not callable(factory):
         raise TypeError(f"backbone must be a name or a function, not a {type(factory).__name__}: {_HOW}")
     return factory
@@ -147,6 +171,43 @@ def outline_of(network: torch.nn.Module) -> Outline:
     return next((module.outline for module in network.modules() if isinstance(module, Custom)), {})
 
 
+def answer_of(network: torch.nn.Module) -> list[float]:
+    """Of the first user's module in it."""
+    own = next(module for module in network.modules() if isinstance(module, Custom))
+    return answer(own.module, own.inputs)
+
+
+def _is_frozen_norm(part: torch.nn.Module) -> bool:
+    """As in a pretrained encoder, whose statistics are to stay."""
+    learns = [weight.requires_grad for weight in part.parameters()]
+    return hasattr(part, "running_mean") and not part.training and bool(learns) and not any(learns)
+
+
+def _unlisted_buffers(module: torch.nn.Module) -> dict[str, Tensor]:
+    """The dense ones that are not persistent. The factory need not give them the same values again."""
+    listed, buffers = module.state_dict(), module.named_buffers()
+    return {
+        name: own
+        for name, own in buffers
+        if name not in listed and own.layout == torch.strided and own.numel()
+    }
+
+
+def _save_unlisted(network: Custom, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
+    """Beside the module's keys, so that its own `state_dict` stays what its author made it."""
+    for name, buffer in network.module.named_buffers():
+        if name in network.unlisted:
+            state[f"{prefix}{_UNLISTED}{name}"] = buffer.detach()
+
+
+def _load_unlisted(network: Custom, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
+    for key in [key for key in state if key.startswith(prefix + _UNLISTED)]:
+        path, _dot, name = key.removeprefix(prefix + _UNLISTED).rpartition(".")
+        owner = dict(network.module.named_modules()).get(path)
+        if owner is not None and name in own_buffers(owner):  # or else torch reports an unexpected key
+            setattr(owner, name, state.pop(key).clone())
+
+
 def _called(module: torch.nn.Module, x: Tensor, edge_index: Tensor) -> Any:
     try:
         return module(x, edge_index)
@@ -160,17 +221,6 @@ def _called(module: torch.nn.Module, x: Tensor, edge_index: Tensor) -> Any:
 
 def _described(out: Any) -> str:
     return f"{out.dtype} {list(out.shape)}" if isinstance(out, Tensor) else f"a {type(out).__name__}"
-
-
-def _outline(module: torch.nn.Module) -> Outline:
-    """Each part's class, plain attributes and shapes, by which a file can tell another module from it."""
-    facts = {"the number of parts": str(len(list(module.modules())))}
-    for path, part in module.named_modules(prefix="module"):
-        facts[path] = type(part).__name__
-        for name, value in vars(part).items():
-            if isinstance(value, int | float | str) and not name.startswith("_") and name != "training":
-                facts[f"{path}.{name}"] = str(value)
-    return facts | {name: str(list(own.shape)) for name, own in module.state_dict(prefix="module.").items()}
 
 
 def _check_state(module: torch.nn.Module) -> None:

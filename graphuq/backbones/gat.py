@@ -10,7 +10,7 @@ from ..nn import GATConv
 from ..recipe import Recipe, names
 from .base import Traits
 from .costs import Costs, Shape
-from .stack import Stack
+from .stack import Stack, one_hop_a_layer
 
 
 class GAT(Stack):
@@ -37,7 +37,7 @@ class GAT(Stack):
 
     @classmethod
     def traits_for(cls, recipe: Recipe) -> Traits:
-        return super().traits_for(recipe)._replace(block_loops="drawn")
+        return one_hop_a_layer(recipe, "drawn")
 
     @classmethod
     def is_random(cls, recipe: Recipe) -> bool:

@@ -16,7 +16,7 @@ from ..ops.unrolled import Convolution
 from ..recipe import Recipe
 from .base import Edges, Traits
 from .costs import Costs, Shape
-from .stack import Stack
+from .stack import Stack, one_hop_a_layer
 
 
 class GCN(Stack):
@@ -27,7 +27,8 @@ class GCN(Stack):
 
     @classmethod
     def traits_for(cls, recipe: Recipe) -> Traits:
-        return super().traits_for(recipe)._replace(unrolled=not recipe.residual and recipe.norm == "none")
+        is_plain = not recipe.residual and recipe.norm == "none"
+        return one_hop_a_layer(recipe, "kept")._replace(unrolled=is_plain)
 
     @classmethod
     def costs(cls, recipe: Recipe, shape: Shape) -> Costs:

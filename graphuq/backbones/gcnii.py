@@ -10,8 +10,8 @@ from ..graph import Graph
 from ..nn import GCN2Conv
 from ..ops.features import Features
 from ..recipe import Recipe, names
-from .base import Edges
-from .stack import Dense, Stack, Step
+from .base import Edges, Traits
+from .stack import Dense, Stack, Step, one_hop_a_layer
 
 _THETA = 0.5  # layer l mixes log(θ / l + 1) of its weight into the identity
 
@@ -20,6 +20,10 @@ class GCNII(Stack):
     """`layers` convolutions between two linear maps. Each takes `teleport` of the first map's output."""
 
     settings = Stack.settings | names("drop teleport")
+
+    @classmethod
+    def traits_for(cls, recipe: Recipe) -> Traits:
+        return one_hop_a_layer(recipe, "kept")
 
     @classmethod
     def depth(cls, recipe: Recipe) -> int:

@@ -11,8 +11,9 @@ from torch import Tensor
 from ..nn import GDCConv
 from ..nn.bayesian import arm_estimate
 from ..recipe import Recipe, names
+from .base import Traits
 from .costs import Costs, Shape
-from .stack import Stack
+from .stack import Stack, one_hop_a_layer
 
 _AS_IN_THE_LAYER = names("drop share normalize renormalize keep_self_loops rescale temperature")
 
@@ -37,6 +38,10 @@ class GDC(Stack):
             bias=bias,
             **{name: getattr(recipe, name) for name in _AS_IN_THE_LAYER},
         )
+
+    @classmethod
+    def traits_for(cls, recipe: Recipe) -> Traits:
+        return one_hop_a_layer(recipe, "kept")
 
     @classmethod
     def is_random(cls, recipe: Recipe) -> bool:

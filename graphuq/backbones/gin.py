@@ -8,7 +8,7 @@ from ..nn import GINConv
 from ..recipe import Recipe
 from .base import Edges, Traits
 from .costs import Costs, Shape
-from .stack import Stack, Step
+from .stack import Stack, Step, one_hop_a_layer
 
 
 class GIN(Stack):
@@ -23,7 +23,7 @@ class GIN(Stack):
 
     @classmethod
     def traits_for(cls, recipe: Recipe) -> Traits:
-        return super().traits_for(recipe)._replace(block_loops="absent")
+        return one_hop_a_layer(recipe, "absent")
 
     @classmethod
     def costs(cls, recipe: Recipe, shape: Shape) -> Costs:

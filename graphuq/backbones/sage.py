@@ -4,7 +4,7 @@ from ..nn import SAGEConv
 from ..recipe import Recipe
 from .base import Traits
 from .costs import Costs, Shape
-from .stack import Stack
+from .stack import Stack, one_hop_a_layer
 
 
 class SAGE(Stack):
@@ -16,7 +16,7 @@ class SAGE(Stack):
 
     @classmethod
     def traits_for(cls, recipe: Recipe) -> Traits:
-        return super().traits_for(recipe)._replace(block_loops="absent")
+        return one_hop_a_layer(recipe, "absent")
 
     @classmethod
     def costs(cls, recipe: Recipe, shape: Shape) -> Costs:

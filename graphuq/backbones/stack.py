@@ -14,6 +14,7 @@ from graphuq_kernels.spec import RELU, activated
 from ..core.keys import Key, as_key
 from ..core.ramps import Epoch
 from ..graph import Graph
+from ..graph.sampling import Loops
 from ..nn.layer import alike, first_rows
 from ..ops.features import Features, dropout, linear
 from ..recipe import Recipe, names
@@ -33,6 +34,13 @@ class Dense(torch.nn.Linear):
 
     def step(self, x: Features, key: Key) -> Tensor:
         return self(x)
+
+
+def one_hop_a_layer(recipe: Recipe, loops: Loops) -> Traits:
+    """The traits of a stack of graphuq's own layers, each of which aggregates once."""
+    # Renormalising reads the degrees of further nodes, and ARM sums over every draw.
+    rowwise = not (recipe.norm == "batch" or recipe.renormalize or recipe.estimator == "arm")
+    return Traits(hops=recipe.layers, rowwise=rowwise, block_loops=loops, sample_axis=True, keyed=True)
 
 
 class Stack(Backbone):
@@ -70,13 +78,7 @@ class Stack(Backbone):
     @classmethod
     def check(cls, recipe: Recipe) -> None:
         if recipe.learn != "none" and "learn" not in cls.settings:
-            raise ValueError("a learnt drop rate needs backbone='gdc'")
-
-    @classmethod
-    def traits_for(cls, recipe: Recipe) -> Traits:
-        # Renormalising reads the degrees of further nodes, and ARM sums over every draw.
-        rowwise = not (recipe.norm == "batch" or recipe.renormalize or recipe.estimator == "arm")
-        return Traits(hops=recipe.layers, rowwise=rowwise, block_loops="kept", sample_axis=True, keyed=True)
+            raise ValueError("a learnt drop rate needs backbone='gdc': with another, pass learn='none'")
 
     @classmethod
     def is_random(cls, recipe: Recipe) -> bool:

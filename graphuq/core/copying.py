@@ -22,7 +22,8 @@ def is_sealed(module: torch.nn.Module) -> bool:
 def snapshot(root: Any) -> Any:
     """With tensors of its own. deepcopy refuses the results of a pass that a module keeps, until detached."""
     kept = leaves([vars(module) for module in root.modules()])
-    made = {id(own): own.detach().clone() for own in kept if isinstance(own, Tensor) and not own.is_leaf}
+    results = (own for own in kept if isinstance(own, Tensor) and not own.is_leaf)
+    made: dict[int, Any] = {id(own): own.detach().clone() for own in results}
     new = copy.deepcopy(root, made)
     _rebind({id(module): made[id(module)] for module in root.modules() if id(module) in made})
     return new

@@ -47,7 +47,7 @@ class Wrapper(Detector):
 
 
 class Wrapped(Method):
-    settings = names("")
+    settings = names("backbone")
     bag_of_words = "tf-idf"
     ignores_weights = Custom.ignores_weights
     scales_features = False
@@ -57,6 +57,8 @@ class Wrapped(Method):
         return recipe.backbone == NAME
 
     def build(self, features: int, classes: int) -> Wrapper:
+        if self.factory is None:
+            raise ValueError("a wrapped backbone is not fitted: call graphuq.wrap on your trained module")
         return Wrapper(self.recipe, features, classes, self.factory)
 
     @torch.no_grad()

@@ -38,9 +38,8 @@ def check_destination(folder: Path) -> None:
 
 
 def write_folder(folder: Path, description: dict[str, Any], tensors: dict[str, Tensor]) -> None:
-    own = {
-        name: tensor.to("cpu", copy=True).contiguous() for name, tensor in tensors.items()
-    }  # tied ones apart
+    # Copies, since safetensors refuses tied weights.
+    own = {name: tensor.to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
     contents = safetensors.torch.save(own)
     name = _weights_name(contents)
     _FOLDER.save(folder, {"weights": name} | description, {name: lambda file: file.write(contents)})

@@ -63,6 +63,7 @@ RULES = (
         lambda r, m: not m.samples,
         "the model does not sample (monte_carlo=False)",
     ),
+    Rule("samples", lambda r, m: not m.samples and "fanout" not in m.settings, "the model makes one pass"),
     Rule(
         "samples",
         lambda r, m: not m.samples,

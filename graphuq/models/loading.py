@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from ..backbones import custom
-from ..backbones.custom import Factory, Outline
+from ..backbones.custom import Factory
+from ..backbones.identity import Outline, are_alike
 from ..core.checks import check_count, check_device
 from ..core.forks import fork_safe
 from ..core.notices import warn
@@ -45,6 +46,7 @@ def load_model(
         method, sizes = method_of(recipe, factory), (description["num_features"], description["num_classes"])
         module = description.get("module", {"seed": 0, "outline": {}})
         seed, outline = module["seed"], dict(module["outline"])
+        answer = [float(value) for value in module.get("answer", ())]
         check_count("its seed", seed, least=0, most=2**32)
     _check_factory_is_due(folder, outline, factory)
     if factory is None:
@@ -55,7 +57,7 @@ def load_model(
     else:
         with method.initialising(seed):
             model = Model(recipe, *sizes, factory)
-        _fill(model, tensors, outline, folder)
+        _fill(model, tensors, outline, answer, folder)
     with _as_damage(folder):
         for name in SAVED:
             value = description[name]
@@ -84,7 +86,9 @@ def _check_factory_is_due(folder: Path, outline: Outline, factory: Factory | Non
         raise ValueError(f"the model in {folder} has a built-in backbone: load it without backbone=")
 
 
-def _fill(model: Model, tensors: dict[str, Tensor], saved: Outline, folder: Path) -> None:
+def _fill(
+    model: Model, tensors: dict[str, Tensor], saved: Outline, answer: list[float], folder: Path
+) -> None:
     """In place, so that tied weights stay tied. Another version of PyG may have other attributes."""
     remedy = f"the model in {folder} was fitted on: pass the function that fit was given"
     try:
@@ -98,6 +102,11 @@ def _fill(model: Model, tensors: dict[str, Tensor], saved: Outline, folder: Path
         f"{name} is {built[name]}, not {was}" for name, was in saved.items() if built.get(name, was) != was
     ]:
         warn(f"{'; '.join(changes[:3])}, so backbone builds another module than {remedy}")
+    elif not are_alike(answer, custom.answer_of(model)):
+        warn(
+            f"backbone's module gives other answers than the one that {remedy}, and keep any tensor that "
+            "the module draws or learns in a parameter or a buffer"
+        )
 
 
 def _check_loaded(model: Model) -> None:

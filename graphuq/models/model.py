@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..backbones.custom import Factory, outline_of
+from ..backbones.custom import Factory, answer_of, outline_of
 from ..calibration import ApsScores, check_coverage, fit_temperature, threshold_or_warning
 from ..core.checks import check_count
 from ..core.class_checks import checked_nodes
@@ -81,7 +81,8 @@ class Model(torch.nn.Module):
         epoch: the epoch whose weights it holds.
         history: one dict per validation, of `epoch`, `loss` and whatever else was measured then.
         class_names: the name of each of its `num_classes` classes, or None where they have only numbers.
-        backbone: its network. `backbone.module` is your own module, where you gave one.
+        backbone: its network. `backbone.module` is your own module, where you gave one, and in an
+            ensemble `backbone[i].module` is.
 
     >>> data = gq.synthetic_graph(200, 1000, 8, 3)
     >>> model = gq.fit(data, "gcn", seed=0, epochs=10)
@@ -89,9 +90,8 @@ class Model(torch.nn.Module):
     (10, torch.Size([200, 3]))
     """
 
-    initial_seed = (
-        0  # of its weights. A user's module may draw what no state_dict holds, so it is built alike
-    )
+    # Of its weights. A user's module may draw what no state_dict holds, so it is built alike.
+    initial_seed = 0
 
     def __init__(self, recipe: Recipe, num_features: int, num_classes: int, factory: Factory | None = None):
         super().__init__()
@@ -213,10 +213,11 @@ class Model(torch.nn.Module):
         # Apart from the recipe, as they have been since version 1. Prediction needs neither.
         description["batches"] = {name: description["recipe"].pop(name) for name in BATCH_DEFAULTS}
         if outline := outline_of(self):
-            description["module"] = {"seed": self.initial_seed, "outline": outline}
+            description["module"] = {"seed": self.initial_seed, "outline": outline, "answer": answer_of(self)}
         write_folder(Path(path).expanduser(), description, self.state_dict())
 
     def inputs(self, data: Dataset) -> tuple[Features, Graph]:
+        """For graphuq's own use: the scaled features and the graph, on the model's device."""
         x = self._aligned(data).x
         return self.scaler(x.to(self.device, self.scaler.scale.dtype)), data.graph.to(self.device)
 
@@ -224,7 +225,7 @@ class Model(torch.nn.Module):
     def calibrate(
         self, data: Dataset, inputs: tuple[Features, Graph], key: Key, fingerprint: str | None = None
     ) -> None:
-        """The temperature from the validation nodes, then conformal scores from the calibration nodes."""
+        """For `fit` and `wrap`: the temperature from the validation nodes, then the conformal scores."""
         samples = min(self.recipe.samples, _CALIBRATION_SAMPLES)
         probs = self.method.measure(self.backbone, inputs, key.child(CALIBRATING), samples).probs
 

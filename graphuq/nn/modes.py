@@ -84,7 +84,7 @@ def _lend_buffers(loan: contextlib.ExitStack, model: torch.nn.Module) -> None:
     """Copies. Writing old values back instead would spoil a pending backward pass."""
     for module in model.modules():
         for name, buffer in own_buffers(module).items():
-            if not torch.nn.parameter.is_lazy(buffer):
+            if buffer is None or not torch.nn.parameter.is_lazy(buffer):
                 _lend(loan, module, name, buffer if buffer is None else buffer.clone())
 
 

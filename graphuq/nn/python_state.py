@@ -24,7 +24,7 @@ _MOST_ITEMS = 1000  # a longer container holds data, and is not searched
 def python_state(model: torch.nn.Module, run: Callable[[], Any]) -> list[Any]:
     """Equal before and after `run`, unless that draws outside torch or changes the model's attributes."""
     held = [value for module in model.modules() for value in (*vars(module).values(), *module.buffers(False))]
-    draws = [random.getstate(), pickle.dumps(np.random.get_state())]
+    draws: list[Any] = [random.getstate(), pickle.dumps(np.random.get_state())]
     for value in _within_reach([run]):
         if isinstance(value, random.SystemRandom) or any(value is source for source in _UNSEEDED):
             draws.append(object())  # there is no state to compare, and this equals nothing

@@ -31,8 +31,20 @@ MODULES = {
     "attention": lambda inputs, outputs: GAT(inputs, 16, 2, outputs, dropout=0.3, heads=2),
     "built in eval mode": lambda inputs, outputs: GIN(inputs, 16, 2, outputs, dropout=0.3, jk="cat").eval(),
     "tied weights": Plain,
+    "a buffer that learns": lambda inputs, outputs: Centring(inputs, outputs),
     "float64": lambda inputs, outputs: Plain(inputs, outputs).double(),
 }
+
+
+class Centring(Plain):
+    def __init__(self, inputs, outputs):
+        super().__init__(inputs, outputs)
+        self.register_buffer("centre", torch.zeros(inputs), persistent=False)
+
+    def forward(self, x, edge_index):
+        if torch.is_grad_enabled():
+            self.centre.lerp_(x.mean(0), 0.3)
+        return super().forward(x - self.centre, edge_index)
 
 
 @pytest.fixture(scope="module")
@@ -152,7 +164,9 @@ def with_sparse_state(inputs, outputs):
             r"\[90, 3\], but returned .*\[90, 5\].*`outputs`",
         ),
         (partial(Plain, ending=lambda out: out.mean(0)), {}, ValueError, r"returned torch.float32 \[3\]"),
-        (partial(Plain, ending=lambda out: (out, out)), {}, ValueError, "returned a tuple"),
+        (partial(Plain, ending=lambda out: (out, out)), {}, ValueError, "returned a tuple.*only those"),
+        (partial(Plain, ending=lambda out: out * 0 / 0), {}, ValueError, "NaN in its first pass"),
+        (lambda: Plain(12, 3), {}, TypeError, r"factory with \(12, 3\)"),
         (
             lambda inputs, outputs: sage(7, outputs),
             {},
@@ -220,6 +234,44 @@ def test_loading_needs_the_same_factory(data, tmp_path):
         gq.load_model(tmp_path / "own", backbone=partial(sage, dropout=0.1))
     with pytest.raises(ValueError, match="without backbone="):
         gq.load_model(tmp_path / "built in", backbone=sage)
+
+
+def untied(inputs, outputs):
+    module = Plain(inputs, outputs)
+    module.sent.weight = torch.nn.Parameter(module.own.weight.detach().clone())
+    return module
+
+
+@pytest.mark.parametrize(
+    ("fitted", "loaded", "message"),
+    [
+        (untied, Plain, "tying of weights is own.weight = sent.weight, not none"),
+        (partial(Plain, ending=torch.tanh), partial(Plain, ending=torch.sin), "ending is sin, not tanh"),
+        (partial(Plain, ending=lambda out: out), partial(Plain, ending=lambda out: -out), "other answers"),
+    ],
+)
+def test_a_module_of_the_same_shapes_is_told_apart(fitted, loaded, message, data, tmp_path):
+    fit(data, fitted, "gcn").save(tmp_path)
+    with pytest.warns(UserWarning, match=message):
+        gq.load_model(tmp_path, backbone=loaded)
+
+
+def test_a_wrapped_modules_buffers_are_saved_and_its_other_tensors_missed(data, tmp_path):
+    module = Plain(12, 3)
+    with pytest.warns(UserWarning, match="no calibration nodes"):
+        gq.wrap(module, data, seed=0).save(tmp_path)
+    with pytest.warns(UserWarning, match="other answers"):  # for its `order`
+        loaded = gq.load_model(tmp_path, backbone=Plain).backbone.module
+    assert torch.equal(loaded.gain, module.gain) and loaded.state_dict().keys() == module.state_dict().keys()
+
+
+def test_a_frozen_batch_norm_keeps_its_statistics(data):
+    def make(inputs, outputs):
+        module = sage(inputs, outputs)
+        module.norms[0].requires_grad_(False).eval().module.running_mean.fill_(-5)
+        return module
+
+    assert (fit(data, make).backbone.module.norms[0].module.running_mean == -5).all()
 
 
 def test_the_command_line_says_to_load_it_in_python(graphuq):

@@ -23,8 +23,8 @@ def load(data_folder):
     return load
 
 
-def figures(data, name):
-    return score(gq.fit(data, name, seed=0).predict(data, seed=0), data)
+def figures(data, name, **settings):
+    return score(gq.fit(data, name, seed=0, **settings).predict(data, seed=0), data)
 
 
 @pytest.mark.parametrize(("graph", "accuracy", "ece"), [("cora", 0.84, 0.05), ("citeseer", 0.72, 0.07)])
@@ -51,6 +51,17 @@ def test_the_default_does_without_homophily(data_folder):
     data = gq.load(file)
     model = gq.fit(data, seed=0)
     assert model.backbone.trust < 0.2 and score(model.predict(data, seed=0), data)["accuracy"] >= 0.38
+
+
+def test_sbgnn_costs_a_graphsage_with_batch_norm_no_accuracy(load):
+    def make(inputs, outputs):
+        return gq.accelerate(GraphSAGE(inputs, 64, 2, outputs, dropout=0.5, norm="batch_norm"))
+
+    plain, evidential = (
+        figures(load("cora"), name, backbone=make, samples=20)["accuracy"]
+        for name in ("gcn-drop", "s-bgcn-t-k")
+    )
+    assert evidential >= max(plain - 0.01, 0.76)
 
 
 def test_gpn_is_accurate(load):

@@ -14,7 +14,6 @@ import graphuq as gq
 from benchmarks.trainers import start_training
 from graphuq.backbones import BACKBONES, custom
 from graphuq.backbones.base import Traits
-from graphuq.backbones.stack import Stack
 from graphuq.core.keys import as_key
 from graphuq.graph.receptive import receptive_field
 from graphuq.heads import HEADS
@@ -162,8 +161,9 @@ def jobs():
             )
     firsts = {type(method_of(find_recipe(name, None, {}))): name for name in reversed(RECIPES)}
     for name in firsts.values():
-        yield name, (name, {})
-        yield f"{name}-ensemble", (name, {"ensemble": 2})
+        brief = {"teacher_epochs": 20} if find_recipe(name, None, {}).teacher == "pretrained" else {}
+        yield name, (name, brief)
+        yield f"{name}-ensemble", (name, brief | {"ensemble": 2})
 
 
 JOBS = dict(jobs())
@@ -182,9 +182,8 @@ def tensors(model, data):
 
 def test_every_method_has_a_job():
     recipes = (find_recipe(name, None, {"ensemble": own.get("ensemble", 1)}) for name, own in JOBS.values())
-    assert {type(method_of(recipe)) for recipe in recipes} == set(METHODS.values()) - {
-        METHODS["wrapped"]
-    }  # which `fit` does not train
+    unfitted = METHODS["wrapped"]
+    assert {type(method_of(recipe)) for recipe in recipes} == set(METHODS.values()) - {unfitted}
 
 
 @each_job
@@ -245,11 +244,11 @@ def test_no_name_of_a_row_is_tested_for_outside_its_file():
 
 def test_the_manuals_backbone_needs_one_row(monkeypatch, device):
     page = (Path(__file__).parents[2] / "docs" / "adding-a-model.md").read_text(encoding="utf-8")
-    names = {"Stack": Stack, "Traits": Traits, "SAGEConv": gq.nn.SAGEConv}
+    names = {"__name__": "graphuq.backbones.sum_sage", "__package__": "graphuq.backbones"}
     exec(page.partition("```python")[2].partition("```")[0], names)
+    assert names["SumSAGE"].traits_for(Recipe()) == Traits()
     monkeypatch.setitem(BACKBONES, "sum-sage", names["SumSAGE"])
     monkeypatch.setitem(RECIPE_OF, "sum-sage", Recipe(backbone="sum-sage", **BASE))
     monkeypatch.setitem(JOBS, "sum-sage", ("s-bgcn-t-k", {"backbone": "sum-sage", "teacher_epochs": 20}))
     test_a_backbone_tells_the_truth_of_itself("sum-sage", device)
-    test_a_chunk_of_samples_is_those_samples_one_by_one("sum-sage", device)
     test_it_learns_and_gives_every_output("sum-sage", device)
