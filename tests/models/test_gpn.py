@@ -39,8 +39,9 @@ def test_each_nodes_own_evidence_follows_the_teacher(monkeypatch):
     data = communities(sparse=False)
     taught = (data.y + 1) % 3  # so that the labels cannot be what it follows
     monkeypatch.setattr(GPN, "_soft_targets", lambda *_: one_hot(taught).float())
-    network = gq.fit(data, "gpn", seed=0, epochs=60, select="last", teacher_weight=20).backbone
-    assert (network.own_log_evidence(data.x / data.x.sum(1, keepdim=True)).argmax(1) == taught).sum() > 80
+    settings = {"epochs": 100, "select": "last", "features": "raw", "dropout": 0.0, "teacher_weight": 20}
+    network = gq.fit(data, "gpn", seed=0, **settings).backbone
+    assert (network.own_log_evidence(data.x).argmax(1) == taught).sum() > 80
 
 
 def test_a_joint_teacher_is_refused():
