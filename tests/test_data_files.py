@@ -6,6 +6,7 @@ import io
 import os
 import pickle
 import shutil
+import subprocess
 import threading
 import zipfile
 from collections import defaultdict
@@ -21,7 +22,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from graphuq.data import load, read
-from graphuq.data.catalogue import CATALOGUE, SHA256, Entry
+from graphuq.data.catalogue import CATALOGUE, GIT_BLOB_IDS, SHA256, Entry
 from graphuq.data.planetoid import PARTS
 
 # The repeated edge below sums to a weight of 2 in a matrix.
@@ -421,6 +422,31 @@ def test_a_download_of_another_graph_is_not_kept(server, tmp_path):
     with pytest.raises(ValueError, match=r"shop\.npz: .* are \(7, 3, 3\), not \(7, 3, 2\)"):
         load("shop")
     assert not list((tmp_path / "cache" / "shop").iterdir())
+
+
+def test_every_published_file_has_a_checksum():
+    assert {file for entry in CATALOGUE.values() for file in entry.files} == {*SHA256, *GIT_BLOB_IDS}
+
+
+@pytest.mark.skipif(not shutil.which("git"), reason="git is the oracle")
+def test_an_archive_is_held_to_its_blob_id_only_as_it_is_downloaded(server, tmp_path, monkeypatch):
+    path, cache = server.folder / "shop.npz", tmp_path / "cache" / "shop"
+    blob_id = subprocess.check_output(["git", "hash-object", "--no-filters", path], text=True).strip()
+    monkeypatch.setitem(GIT_BLOB_IDS, "shop.npz", blob_id)
+    published = path.read_bytes()
+    write_npz(path, MATRICES | {"labels": 1 - Y})  # of the same sizes
+    with pytest.raises(FileNotFoundError, match=r"download shop\.npz .*checksum is not the publisher's"):
+        load("shop")
+    assert not list(cache.iterdir())
+
+    path.write_bytes(published)
+    assert load("shop").y.tolist() == [0, 1, 1, 1]
+    for folder in (cache, tmp_path / "mine" / "shop"):
+        folder.mkdir(parents=True, exist_ok=True)
+        write_npz(folder / "shop.npz", MATRICES | {"labels": 1 - Y})
+        monkeypatch.setenv("GRAPHUQ_DATA", str(tmp_path / "mine"))
+        assert load("shop").y.tolist() == [1, 0, 0, 0]
+    assert len(server.requests) == 2
 
 
 def test_the_users_folder_comes_first_and_is_never_changed(server, tmp_path, monkeypatch):

@@ -90,15 +90,12 @@ def reproduce(
 
 def _train(runs: list[Run], folder: Path, device: torch.device, jobs: int) -> list[str]:
     """Returns what failed. A dataset or a run that fails holds up no other."""
-    from ..reproduction.runner import carry_out, fetch, is_on_disk  # imports joblib and pooch
+    from ..reproduction.runner import carry_out, fetch  # imports joblib
 
     if runs:
         check_writable(record_path(folder, runs[0]))
     failures, readable = [], set()
     for dataset in dict.fromkeys(run.experiment.dataset for run in runs):
-        if dataset == "pubmed" and not is_on_disk(dataset):
-            _say("Skipping pubmed, which is in neither GRAPHUQ_DATA nor the cache.")
-            continue
         try:
             fetch(dataset)
             readable.add(dataset)

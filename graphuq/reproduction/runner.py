@@ -1,7 +1,6 @@
 """Carrying out runs, in this process or in several."""
 
 import functools
-import os
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import BrokenExecutor
@@ -9,12 +8,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 import joblib  # type: ignore[import-untyped]
-import pooch
 import torch
 
 from .. import __version__
 from ..data import leave_out, read
-from ..data.catalogue import CATALOGUE
 from ..evaluation.metrics import score, variation_figures
 from ..models.fitting import fit
 from ..models.ignored import heeded_settings
@@ -27,15 +24,6 @@ _source = functools.cache(read)  # a process reads each dataset once
 class Outcome(NamedTuple):
     run: Run
     failure: str | None = None
-
-
-def is_on_disk(dataset: str) -> bool:
-    """Whether reading it needs no download."""
-    root = os.environ.get("GRAPHUQ_DATA")
-    if root and (Path(root).expanduser() / dataset).is_dir():
-        return True
-    cache = Path(pooch.os_cache("graphuq")) / dataset
-    return all((cache / file).exists() for file in CATALOGUE[dataset].files)
 
 
 def fetch(dataset: str) -> None:

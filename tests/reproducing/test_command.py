@@ -14,7 +14,7 @@ from graphuq.reproduction.experiments import QUICK_LIMITS
 from graphuq.reproduction.plan import Plan
 from graphuq.reproduction.records import read_record
 
-from .conftest import write_generated_pubmed
+from .conftest import write_generated_photo
 
 
 def cells_of(out):
@@ -64,24 +64,27 @@ def test_a_run_that_diverges_holds_up_no_other_and_is_tried_again(
     assert before.items() < stamps(tmp_path / "reproduction").items()
 
 
-def test_pubmed_is_not_measured_where_it_is_absent(graphuq):
+def test_pubmed_is_downloaded_like_the_others(graphuq, tmp_path):
+    (tmp_path / "data" / "pubmed").rmdir()
     status, out, _ = graphuq("reproduce --tables 3 --datasets pubmed")
-    assert status == 0 and "Not measured: pubmed." in " ".join(out.split())
+    assert status.startswith("graphuq: not measured: pubmed: could not download ind.pubmed.")
+    assert "Not measured: pubmed." in " ".join(out.split())
 
 
 @pytest.mark.slow
-def test_pubmed_runs_from_the_cache_while_a_broken_dataset_is_reported(graphuq, tmp_path):
-    write_generated_pubmed(tmp_path / "cache" / "graphuq")
-    status, out, _ = graphuq("reproduce --quick --tables 3 --datasets cora,pubmed --jobs 1 --json")
+def test_a_dataset_runs_from_the_cache_while_a_broken_one_is_reported(graphuq, tmp_path):
+    (tmp_path / "data" / "amazon-photo").rmdir()
+    write_generated_photo(tmp_path / "cache" / "graphuq")
+    status, out, _ = graphuq("reproduce --quick --tables 2 --datasets cora,amazon-photo --jobs 1 --json")
     assert status.startswith("graphuq: not measured: cora: ") and "is missing" in status
-    assert {(cell["dataset"], cell["seeds"]) for cell in cells_of(out)} == {("cora", 0), ("pubmed", 1)}
+    assert {(cell["dataset"], cell["seeds"]) for cell in cells_of(out)} == {("cora", 0), ("amazon-photo", 1)}
 
 
 @pytest.mark.slow
 def test_sharing_a_folder_a_kill_and_parallel_jobs_change_no_figure(graphuq, tmp_path):
-    write_generated_pubmed(tmp_path / "data")
-    line, folder = "reproduce --quick --tables 3 --datasets pubmed", tmp_path / "reproduction"
-    command = [sys.executable, "-m", "graphuq", *line.split(), "--seeds", "3", "--jobs", "1"]
+    write_generated_photo(tmp_path / "data")
+    line, folder = "reproduce --quick --tables 2 --datasets amazon-photo", tmp_path / "reproduction"
+    command = [sys.executable, "-m", "graphuq", *line.split(), "--seeds", "2", "--jobs", "1"]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as other:
         try:
             assert any(message.startswith("1 of ") for message in other.stderr)
@@ -89,12 +92,12 @@ def test_sharing_a_folder_a_kill_and_parallel_jobs_change_no_figure(graphuq, tmp
         finally:
             other.kill()
     kept = stamps(folder)
-    line += " --seeds 4"
+    line += " --seeds 3"
     assert graphuq(f"{line} --jobs 2").status == 0
     assert kept.items() < stamps(folder).items()
 
     assert graphuq(f"{line} --jobs 1 -o alone").status == 0
-    for run in Plan(["3"], ["pubmed"], seeds=4, quick=True).runs():
+    for run in Plan(["2"], ["amazon-photo"], seeds=3, quick=True).runs():
         assert read_record(folder, run).figures == read_record(tmp_path / "alone", run).figures
 
 
