@@ -1,6 +1,5 @@
 """The layer of the Graph Isomorphism Network, from "How Powerful are Graph Neural Networks?"."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -126,7 +125,7 @@ def _first_step(nn: Any) -> Any:
 def _further_steps(nn: Any, x: Tensor) -> Tensor:
     if type(nn) is torch.nn.Sequential:
         for step in list(nn)[1:]:
-            x = transformed(step, x) if is_plain(step) and x.dim() == 2 else step(x)
+            x = step(x)
         return x
     return type(nn).forward(_Begun(nn), x) if is_from_pyg(nn, "MLP") else x
 
@@ -136,7 +135,7 @@ class _Begun:
 
     def __init__(self, mlp: Any):
         self.mlp = mlp
-        self.lins = [lambda x: x, *(functools.partial(transformed, lin) for lin in list(mlp.lins)[1:])]
+        self.lins = [lambda x: x, *list(mlp.lins)[1:]]
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.mlp, name)
