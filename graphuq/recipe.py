@@ -87,6 +87,8 @@ class Recipe:
     residual: bool = False
     norm: Literal["none", "batch", "layer"] = "none"
     output: Literal["logits", "log_probs", "probs", "evidence"] = "logits"  # of a wrapped classifier
+    init: Literal["glorot", "identity"] = "glorot"
+    attention_temperature: float = 1.0
 
     def __post_init__(self) -> None:
         for name in SETTING_TYPES:
@@ -102,7 +104,7 @@ class Recipe:
             check_probability(name, getattr(self, name))
         for name, most in _MOST.items():
             check_count(name, getattr(self, name), most=most)
-        for name in ("lr", "sigma"):
+        for name in ("lr", "sigma", "attention_temperature"):
             if getattr(self, name) == 0:
                 raise ValueError(f"{name} must be above 0")
         if self.estimator == "arm" and self.learn == "none":

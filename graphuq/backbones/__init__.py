@@ -7,6 +7,7 @@ from .gat import GAT
 from .gatv2 import GATv2
 from .gcn import GCN
 from .gcnii import GCNII
+from .gcnii_gdc import MaskedGCNII
 from .gdc import GDC
 from .gin import GIN
 from .sage import SAGE
@@ -20,5 +21,6 @@ BACKBONES: dict[str, type[Backbone]] = {
     "gin": GIN,
     "appnp": APPNP,
     "gcnii": GCNII,
+    "gcnii-gdc": MaskedGCNII,
     custom.NAME: custom.Custom,
 }

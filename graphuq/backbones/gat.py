@@ -16,7 +16,9 @@ from .stack import Stack, one_hop_a_layer
 class GAT(Stack):
     """The heads share the hidden width, and the last layer has one."""
 
-    settings = Stack.settings | names("heads attention_dropout sampling_attention_dropout")
+    settings = Stack.settings | names(
+        "heads attention_dropout sampling_attention_dropout attention_temperature init"
+    )
     activation = ELU
     ignores_weights = "a GAT weighs edges by attention alone"
 
@@ -27,7 +29,9 @@ class GAT(Stack):
         recipe = self.recipe
         heads = 1 if depth == recipe.layers - 1 else recipe.heads
         drops = {"dropout": recipe.attention_dropout, "sampling_dropout": recipe.sampling_attention_dropout}
-        return self.convolution()(inputs, outputs // heads, heads, bias=bias, **drops)
+        conv = self.convolution()(inputs, outputs // heads, heads, bias=bias, **drops)
+        conv.softmax_temperature = recipe.attention_temperature
+        return conv
 
     @classmethod
     def check(cls, recipe: Recipe) -> None:

@@ -20,7 +20,7 @@ from .stack import Stack, one_hop_a_layer
 
 
 class GCN(Stack):
-    settings = Stack.settings | {"drop"}
+    settings = Stack.settings | {"drop", "init"}
 
     def layer(self, depth: int, inputs: int, outputs: int, bias: bool) -> GCNConv:
         return GCNConv(inputs, outputs, drop=self.recipe.drop, bias=bias)

@@ -13,7 +13,7 @@ from ..recipe import Recipe, names
 from .base import Edges, Traits
 from .stack import Dense, Stack, Step, one_hop_a_layer
 
-_THETA = 0.5  # layer l mixes log(θ / l + 1) of its weight into the identity
+THETA = 0.5  # layer l mixes log(θ / l + 1) of its weight into the identity
 
 
 class GCNII(Stack):
@@ -32,7 +32,10 @@ class GCNII(Stack):
     def layer(self, depth: int, inputs: int, outputs: int, bias: bool) -> torch.nn.Module:
         if depth in (0, self.recipe.layers + 1):
             return Dense(inputs, outputs, bias)
-        return GCN2Conv(inputs, self.recipe.teleport, _THETA, depth, drop=self.recipe.drop)
+        return self.convolution(depth)
+
+    def convolution(self, depth: int) -> torch.nn.Module:
+        return GCN2Conv(self.recipe.hidden, self.recipe.teleport, THETA, depth, drop=self.recipe.drop)
 
     def steps(self, edges: Edges) -> list[Step]:
         (first, *convs, last), initial = self.layers, list[Tensor]()

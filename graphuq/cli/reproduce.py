@@ -27,14 +27,17 @@ def reproduce(
     ] = Path("reproduction"),
     tables: Annotated[
         str | None,
-        typer.Option(metavar="2,gdc", help="Some of 2, 3, 4, 8, 9, gdc, arm, pavpu, depth, variation."),
+        typer.Option(
+            metavar="2,gdc",
+            help="Some of 2, 3, 4, 8, 9, epistemic, gdc, arm, pavpu, depth, variation, calibration, gcnii.",
+        ),
     ] = None,
     datasets: Annotated[
         str | None, typer.Option(metavar="cora,citeseer", help=f"Some of {', '.join(CITATION + DENSE)}.")
     ] = None,
     seeds: Annotated[
         int | None,
-        typer.Option(min=1, help="Seeds per cell; by default 10 on citation graphs and 5 on the others."),
+        typer.Option(min=1, help="Seeds per cell; by default 50, 10 or 3, by what a run costs."),
     ] = None,
     quick: Annotated[
         bool, typer.Option("--quick", help="One short run per cell on Cora and Citeseer. Not comparable.")

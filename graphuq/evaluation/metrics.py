@@ -28,27 +28,41 @@ def score(prediction: Prediction, data: Dataset) -> dict[str, float]:
     if not data.test_mask.any():
         raise ValueError("there are no test nodes to evaluate on")
     test, labels = data.test_mask.cpu(), data.y.cpu()
-    known = torch.isin(labels[test], labels[data.train_mask.cpu()])
-    correct = (prediction.label.cpu() == labels)[test][known]
-    measures = {name: getattr(prediction, name) for name in (*SCORES, *MEASURES)}
-    measures = {name: values.cpu()[test] for name, values in measures.items() if values is not None}
-
+    known, correct = _known_and_correct(prediction, data, test)
     figures = {"accuracy": correct.double().mean().item()} if len(correct) else {}
-    for name, values in measures.items():  # correct answers are the positives, and should be the surest
-        figures |= _ranking("misclassification", name, correct, -values[known])
-        figures |= _ranking("ood", name, ~known, values)
+    figures |= areas(prediction, data, test)
     if len(correct):
         nodes = test.nonzero()[known, 0]
         probs, truth = prediction.calibrated_probs.cpu()[nodes], labels[nodes]
         figures |= {"ece": ece(probs, truth), "brier": brier(probs, truth), "nll": nll(probs, truth)}
         figures |= _conformal(probs, truth)
-        shares = pavpu(correct, measures["entropy"][known], PAVPU_THRESHOLDS).tolist()
+        shares = pavpu(correct, prediction.entropy.cpu()[nodes], PAVPU_THRESHOLDS).tolist()
         figures |= {f"pavpu/{cut}": share for cut, share in zip(PAVPU_THRESHOLDS, shares, strict=True)}
     if prediction.drop_rates is not None:
         figures |= {
             f"drop_rate/{depth}": rate for depth, rate in enumerate(prediction.drop_rates.tolist(), 1)
         }
     return figures
+
+
+def areas(prediction: Prediction, data: Dataset, judged: Tensor) -> dict[str, float]:
+    """Each measure's AUROC and AUPR for errors and for unseen classes, over a mask of labelled nodes."""
+    judged, figures = judged.cpu(), dict[str, float]()
+    known, correct = _known_and_correct(prediction, data, judged)
+    for name in (*SCORES, *MEASURES):
+        if (measure := getattr(prediction, name)) is not None:
+            values = measure.cpu()[judged]
+            # Correct answers are the positives, and should be the surest.
+            figures |= _ranking("misclassification", name, correct, -values[known])
+            figures |= _ranking("ood", name, ~known, values)
+    return figures
+
+
+def _known_and_correct(prediction: Prediction, data: Dataset, judged: Tensor) -> tuple[Tensor, Tensor]:
+    """Which of the judged nodes are of a class that was trained on, and which of those are right."""
+    labels = data.y.cpu()
+    known = torch.isin(labels[judged], labels[data.train_mask.cpu()])
+    return known, (prediction.label.cpu() == labels)[judged][known]
 
 
 def _conformal(probs: Tensor, labels: Tensor) -> dict[str, float]:

@@ -25,8 +25,9 @@ _EARLY_STOPPING: Settings = {"select": "accuracy", "epochs": UNTIL_IT_STOPS, "te
 _WIDE: Settings = _EARLY_STOPPING | {"hidden": 64, "samples": 100, "decay_layers": "all"}
 _TABLE_6: dict[str | None, Settings] = {
     "coauthor-physics": _WIDE | {"dropout": 0.1, "weight_decay": 1e-3, "features": "raw"},
-    "amazon-computers": _WIDE | {"dropout": 0.2, "weight_decay": 1e-4, "features": "raw"},
-    "amazon-photo": _WIDE | {"dropout": 0.2, "weight_decay": 1e-4, "features": "raw"},
+    # Hundreds of raw words per node would saturate attention, and let Adam's first steps take a class's
+    # evidence so near 0 that no gradient brings it back.
+    **dict.fromkeys(_AMAZON, _WIDE | {"dropout": 0.2, "weight_decay": 1e-4, "features": "tf-idf"}),
 }
 _TABLE_7: Settings = _WIDE | {"backbone": "gat", "dropout": 0.6, "teacher_ramp": 50}
 _ANY_GRAPH: Settings = _WIDE | {"epochs": 1000, "teacher_epochs": 1000, "weight_decay": 1e-4}
@@ -42,8 +43,8 @@ def _gcn(dataset: str | None, asked: Settings) -> Settings:
 def _gat(dataset: str | None, asked: Settings) -> Settings:
     if dataset in _CITATION:
         return _TABLE_7 | {"features": "row", "weight_decay": 1e-3 if dataset == "pubmed" else 5e-4}
-    # Hundreds of raw words per node would saturate the attention from the start.
-    return _TABLE_7 | _gcn(dataset, asked) | ({"features": "tf-idf"} if dataset in _AMAZON else {})
+    # On many faint features, sharp attention fits the noise before the neighbours' mean shows the class.
+    return _TABLE_7 | _gcn(dataset, asked) | ({} if dataset in _TABLE_6 else {"attention_temperature": 8.0})
 
 
 def _layers(asked: Settings) -> int:
@@ -54,7 +55,8 @@ def _layers(asked: Settings) -> int:
 def _gdc(dataset: str | None, asked: Settings) -> Settings:
     return {
         "backbone": "gdc",
-        "hidden": 128,
+        "hidden": 128 if _layers(asked) <= 4 else 64,
+        "init": "glorot" if _layers(asked) <= 4 else "identity",
         "dropout": 0.0,
         "normalize": "row",
         "weight_decay": 0.0,
@@ -74,9 +76,7 @@ _LEARNT: Settings = {"learn": "beta-bernoulli", "drop": 0.2, "dropout": 0.5}
 _LEARNT_SHALLOW: dict[str | None, Settings] = {"citeseer": {"l2": 0.03, "bias": False}}
 _LEARNT_MIDDLING: dict[str | None, Settings] = {
     "cora": {"dropout": 0.8, "sample_dropout": False, "lr": 0.02, "l2": 0.002, "normalize": "sym"},
-    "citeseer": _LEARNT_SHALLOW["citeseer"]
-    | {"renormalize": True, "drop": 0.5, "dropout": 0.0, "kl_weight": 1.0}
-    | {"averaging": 0.0, "validate_every": 1, "patience": 30},
+    "citeseer": _LEARNT_SHALLOW["citeseer"] | {"init": "identity"},
 }
 _LEARNT_DEEP: Settings = {"renormalize": True, "dropout": 0.2}
 
@@ -95,6 +95,13 @@ _BLOCKS: Settings = {"blocks": 2}
 _ARM: Settings = {"estimator": "arm", "kl_weight": 1e-4}
 
 
+def _gcnii(dataset: str | None, asked: Settings) -> Settings:
+    """Those of "Simple and Deep Graph Convolutional Networks" for Cora, on every graph."""
+    network = {"backbone": "gcnii-gdc", "layers": 32, "hidden": 64, "dropout": 0.6}
+    training = {"l2": 5e-3, "decay_layers": "all", "select": "loss", "epochs": 1500, "teacher_epochs": 1500}
+    return network | training | _SAMPLED | {"samples": 100, "kl_weight": 0.001}
+
+
 def _auto(dataset: str | None, asked: Settings) -> Settings:
     """The same for every graph."""
     return {"backbone": "blend", "hidden": 32, "dropout": 0.3, "lr": 0.02, "epochs": 150, "patience": 40}
@@ -106,6 +113,8 @@ def _gpn(dataset: str | None, asked: Settings) -> Settings:
     network |= {"teacher": "pretrained", "teacher_epochs": 1000}
     return network | {"select": "loss", "epochs": UNTIL_IT_STOPS, "patience": 50, "validate_every": 1}
 
+
+_REMEDIES = {"init", "attention_temperature"}  # for one backbone's troubles, so another does not miss them
 
 DEFAULT = "auto"
 RECIPES = {
@@ -133,18 +142,27 @@ RECIPES = {
     "gcn-bbde-arm": (_learnt_gdc, _ARM),
     "gcn-bbgdc-arm": (_learnt_gdc, _BLOCKS | _ARM),
     "s-bgdc-t-k": (_learnt_gdc, _BLOCKS | _WITH_PRIOR),
+    "gcnii-gdc": (_gcnii, _BLOCKS | {"learn": "beta-bernoulli", "drop": 0.1}),
     "gpn": (_gpn, _DIRICHLET),
 }
 
 
-def find_recipe(name: str, dataset: str | None, overrides: Mapping[str, Any]) -> Recipe:
-    """The family's settings for the dataset, then a chosen backbone's, then the row's, then the caller's."""
+def find_recipe(
+    name: str, dataset: str | None, overrides: Mapping[str, Any], in_family: Settings | None = None
+) -> Recipe:
+    """The family's settings for the dataset, then a chosen backbone's, then the row's, then the caller's.
+
+    `in_family` replaces some of the first.
+    """
     if name not in RECIPES:
         raise ValueError(f"there is no model {name!r}; the models are {', '.join(RECIPES)}")
     family, row = RECIPES[name]
     asked = row | {name: checked_setting(name, value) for name, value in overrides.items()}
     backbone = BACKBONES.get(asked.get("backbone", ""), Backbone)
-    recipe = Recipe(**{**family(dataset, asked), **backbone.defaults, **asked})
+    usual = family(dataset, asked) | (in_family or {})
+    if "backbone" in asked:
+        usual = {key: usual[key] for key in usual.keys() - (_REMEDIES - getattr(backbone, "settings", set()))}
+    recipe = Recipe(**{**usual, **backbone.defaults, **asked})
     method = method_of(recipe)
     if recipe.fanout is not None:
         method.per_hop(recipe.fanout)

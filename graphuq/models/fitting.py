@@ -20,6 +20,7 @@ from ..methods.monte_carlo import sharing_samples
 from ..training.checkpoint import SECONDS, Checkpoint, Job, read_checkpoint
 from .catalogue import DEFAULT, find_recipe
 from .fingerprint import graph_fingerprint, is_same_graph, labels_fingerprint
+from .former import former_recipe
 from .ignored import warn_in_fitting
 from .memory import check_fitting
 from .model import Model
@@ -84,6 +85,12 @@ def fit(
     with torch.inference_mode(False), torch.enable_grad():
         data = as_dataset(data, seed=seed)
         recipe = find_recipe(model, data.name, settings)
+        if (
+            saved
+            and saved.job.recipe != recipe
+            and saved.job.recipe == former_recipe(model, data.name, settings)
+        ):
+            recipe = saved.job.recipe
         warn_in_fitting(model, settings, data, checkpoint is None and checkpoint_seconds != SECONDS)
         if data.graph.adjacency.learnt:
             raise ValueError("fit does not learn edge weights: build the Graph from edge_weight.detach()")

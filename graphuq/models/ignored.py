@@ -25,6 +25,7 @@ RULES = (
         "hidden heads blocks decay_layers residual norm", lambda r, m: not m.has_hidden, "there is one layer"
     ),
     Rule("track_variation", lambda r, m: not m.has_hidden and r.track_variation, "there is one layer"),
+    Rule("init", lambda r, m: r.layers <= 2, "no layer lies between two hidden ones"),
     Rule("output_bias", lambda r, m: r.bias and not r.output_bias, "bias=True gives every layer a bias"),
     Rule(
         "blocks out_blocks share renormalize keep_self_loops rescale",

@@ -21,7 +21,7 @@ from .linears import Channels, new_linear, reset_glorot, transformed_rows, width
 class AttentionLayer(GraphLayer):
     """Heads that each take a softmax over a node's edges."""
 
-    drop = 0.0
+    drop, softmax_temperature = 0.0, 1.0
     bias: Tensor | None
 
     def __init__(
@@ -81,6 +81,11 @@ def draws_for(conv: Any, seed: Seed, device: torch.device) -> Draws:
     if conv.drop > 0:
         edges = key.mask(conv.drop, blocks=conv.heads, keep_loops=conv.add_self_loops)
     return Draws(coefficients, edges, key.samples)
+
+
+def tempered(conv: Any, vectors: Tensor) -> Tensor:
+    """To divide the attention vectors is to divide the scores, in GAT and in GATv2."""
+    return vectors if conv.softmax_temperature == 1 else vectors / conv.softmax_temperature
 
 
 def attended(

@@ -10,7 +10,16 @@ from ..graph.pattern import Pattern
 from ..ops.attention import attention_weights, masked_attention
 from ..ops.features import linear
 from ..ops.samples import for_each_sample
-from .attention import AttentionLayer, Draws, attended, coefficients, draws_for, edge_index_of, joined
+from .attention import (
+    AttentionLayer,
+    Draws,
+    attended,
+    coefficients,
+    draws_for,
+    edge_index_of,
+    joined,
+    tempered,
+)
 from .layer import both_sides, check_pyg_keywords, refuse_pyg_options
 from .linears import Channels, new_linear, transformed, transformed_rows, widths
 
@@ -142,7 +151,7 @@ def _messages_and_scores(conv: Any, sources: Any, targets: Any, count: int) -> t
 
 def _block_diagonal(conv: Any) -> Tensor:
     """Both attention vectors as one [2 H, H · D] matrix: a product beats H short sums per node."""
-    vectors = torch.cat([conv.att_src, conv.att_dst]).transpose(1, 2)  # [2, D, H]
+    vectors = tempered(conv, torch.cat([conv.att_src, conv.att_dst])).transpose(1, 2)  # [2, D, H]
     return torch.diag_embed(vectors).permute(0, 2, 3, 1).reshape(2 * conv.heads, -1)
 
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from ..core.keys import Seed
-from .attention import AttentionLayer, attended, coefficients, draws_for, edge_index_of, joined
+from .attention import AttentionLayer, attended, coefficients, draws_for, edge_index_of, joined, tempered
 from .layer import both_sides, check_pyg_keywords, refuse_pyg_options
 from .linears import Channels, new_linear, transformed, transformed_rows, widths
 
@@ -105,6 +105,6 @@ def gatv2(conv: Any, x: Any, edges: Any, with_weights: bool | None, seed: Seed) 
         target = source[: pattern.num_targets]
     else:
         target = transformed_rows(conv.lin_r, targets, pattern.num_targets)
-    inputs = conv, pattern, source, target, conv.att[0], draws
+    inputs = conv, pattern, source, target, tempered(conv, conv.att[0]), draws
     out = joined(conv, attended(*inputs), targets)
     return (out, (edge_index_of(pattern), coefficients(*inputs))) if with_weights else out

@@ -53,7 +53,7 @@ class GCN2Conv(GraphLayer):
         check_count("channels", channels)
         check_finite_number("alpha", alpha)
         check_probability("drop", drop)
-        self.channels, self.alpha, self.beta = channels, alpha, _beta(theta, layer)
+        self.channels, self.alpha, self.beta = channels, alpha, mixing_share(theta, layer)
         self.add_self_loops, self.normalize, self.drop = add_self_loops, normalize, drop
         self.weight1 = torch.nn.Parameter(torch.empty(channels, channels))
         self.weight2 = None if shared_weights else torch.nn.Parameter(torch.empty(channels, channels))
@@ -100,20 +100,21 @@ def gcn2(conv: Any, x: Features, x_0: Features, edges: Any, edge_weight: Tensor 
     out = propagated(conv, normalized(conv, adjacency_for(x, edges, edge_weight)), x, seed)
     if x_0.shape[0] < out.shape[0]:
         raise ValueError(f"x_0 has {x_0.shape[0]} rows, but the graph has {out.shape[0]} nodes")
-    first, second = _with_identity(conv.weight1, conv.beta), conv.weight2
+    first, second = with_identity(conv.weight1, conv.beta), conv.weight2
     if second is None:
         return linear(restarted(out, x_0, conv.alpha), first)
-    initial = linear(x_0[: out.shape[0]], conv.alpha * _with_identity(second, conv.beta))
+    initial = linear(x_0[: out.shape[0]], conv.alpha * with_identity(second, conv.beta))
     return plus(linear(out, (1 - conv.alpha) * first), initial)
 
 
-def _with_identity(weight: Tensor, beta: float) -> Tensor:
+def with_identity(weight: Tensor, beta: float) -> Tensor:
     """((1 − β) I + β W)ᵀ: mixing the matrices spares a pass over the nodes."""
     identity = torch.eye(weight.shape[0], dtype=weight.dtype, device=weight.device)
     return identity.lerp(weight.t(), beta)
 
 
-def _beta(theta: float | None, layer: int | None) -> float:
+def mixing_share(theta: float | None, layer: int | None) -> float:
+    """β."""
     if theta is None and layer is None:
         return 1.0
     if theta is None or layer is None:

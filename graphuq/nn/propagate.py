@@ -164,20 +164,27 @@ class DropConnect(GraphLayer):
             means = adjacency.mean_degrees(mask.drop)[len(degrees) :].to(degrees.dtype)
             degrees = torch.cat([degrees, means.unsqueeze(1).expand(-1, mask.blocks)])
         scale = inverse_power(degrees, 0.5 if self.normalize == "sym" else 1.0)
-        if mask.blocks > 1:
-            narrow, wider = divmod(x.shape[-1], mask.blocks)
-            runs = (
-                scale[..., :wider].repeat_interleave(narrow + 1, -1),
-                scale[..., wider:].repeat_interleave(narrow, -1),
-            )
-            scale = torch.cat(runs, dim=-1)
-        messages = x * scale if self.normalize == "sym" else x.to(scale.dtype)
+        messages = _scaled_by_block(x, scale) if self.normalize == "sym" else x.to(scale.dtype)
         out = masked_product(adjacency, messages, mask)
-        return (out * scale[: out.shape[0]]).to(x.dtype)
+        return _scaled_by_block(out, scale[: out.shape[0]]).to(x.dtype)
 
     def _takes_means(self, adjacency: Adjacency) -> TypeGuard[Block]:
         """Whether it needs the kept degrees of sources whose edges are not there to be drawn."""
         return self.renormalize and self.normalize == "sym" and isinstance(adjacency, Block)
+
+
+def _scaled_by_block(x: Tensor, scale: Tensor) -> Tensor:
+    """`scale` has a column for each run of x's. Only unequal runs need it written out."""
+    narrow, wider = divmod(x.shape[-1], blocks := scale.shape[-1])
+    if blocks == 1:
+        return x * scale
+    if not wider:
+        return (x.unflatten(-1, (blocks, narrow)) * scale.unsqueeze(-1)).flatten(-2)
+    runs = (
+        scale[..., :wider].repeat_interleave(narrow + 1, -1),
+        scale[..., wider:].repeat_interleave(narrow, -1),
+    )
+    return x * torch.cat(runs, dim=-1)
 
 
 class Propagate(DropConnect):

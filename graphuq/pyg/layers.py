@@ -31,7 +31,7 @@ _Base: Any = object  # to mypy, whatever `super()` finds in PyG's layer
 class Accelerated(_Base):
     """It goes before one of PyG's layers among a class's bases."""
 
-    drop, sampling, sampling_dropout = 0.0, False, None
+    drop, sampling, sampling_dropout, softmax_temperature = 0.0, False, None, 1.0
     original: type
 
     def _serves(self, x: Any) -> bool:

@@ -34,16 +34,18 @@ def draw_curves(results: Results) -> Figure | None:
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(alpha=0.25)
     legend = [Line2D([], [], color=colour, label=model) for model, colour in _COLOURS.items()]
+    if "depth" in tables:
+        legend.append(Line2D([], [], color="grey", ls="", marker="x", label="the slides"))
     if "variation" in tables:
         legend += [Line2D([], [], color="grey", ls=style, label=layer) for layer, style in _LAYERS.items()]
-    figure.legend(handles=legend, loc="outside lower center", ncols=3 * min(len(tables), 2), frameon=False)
+    figure.legend(handles=legend, loc="outside lower center", ncols=1 + 2 * len(tables), frameon=False)
     if results.plan.quick:
         figure.suptitle("Quick mode: not comparable")
     return figure
 
 
 def _across_columns(axes: Axes, results: Results, table: Table) -> None:
-    """Means, in a band of one standard deviation."""
+    """Means, in a band of one standard deviation, and the slides' figures as crosses."""
     for model, colour in _COLOURS.items():
         cells = [cell for cell in table.cells if cell.experiment.model == model]
         columns = [cell.column for cell in cells]
@@ -51,6 +53,8 @@ def _across_columns(axes: Axes, results: Results, table: Table) -> None:
         mean, std = 100 * np.array([(each.mean, each.std) for each in map(results.measured, cells)], float).T
         axes.plot(columns, mean, color=colour, marker="o", markersize=3)
         axes.fill_between(columns, mean - std, mean + std, color=colour, alpha=0.15, linewidth=0)
+        if all(cell.paper for cell in cells):
+            axes.plot(columns, [float(cell.paper or 0) for cell in cells], "x", color=colour, markersize=4)
 
 
 def _through_training(axes: Axes, results: Results) -> None:

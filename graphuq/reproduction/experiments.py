@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..models.catalogue import find_recipe
@@ -11,6 +11,7 @@ from ..recipe import Recipe
 
 CITATION = ("cora", "citeseer", "pubmed")
 DENSE = ("coauthor-physics", "amazon-computers", "amazon-photo")
+GCN_FAMILY = ("gcn", "gcn-drop", "s-gcn", "s-bgcn", "s-bgcn-t", "s-bgcn-t-k")
 QUICK_LIMITS = {"epochs": 20, "teacher_epochs": 20, "samples": 10}
 
 
@@ -23,10 +24,19 @@ class Experiment:
     recipe: Recipe
     left_out: tuple[int, ...]
     settings: Mapping[str, Any] = field(compare=False)  # what turns the named model into the recipe
+    is_long: bool = field(default=False, compare=False)  # it takes minutes, and so gets few seeds
 
     @classmethod
     def of(cls, dataset: str, model: str, left_out: Sequence[int] = (), **settings: Any) -> Experiment:
         return cls(dataset, model, find_recipe(model, dataset, settings), tuple(left_out), settings)
+
+    @property
+    def ranks_every_node(self) -> bool:
+        """Whether its AUROCs and AUPRs take all nodes that neither train nor validate, as in the paper."""
+        return self.dataset in CITATION and self.model in GCN_FAMILY
+
+    def long(self) -> Experiment:
+        return replace(self, is_long=True)
 
     def shortened(self) -> Experiment:
         limits = {name: min(most, getattr(self.recipe, name)) for name, most in QUICK_LIMITS.items()}
@@ -40,6 +50,7 @@ class Run:
 
     def __str__(self) -> str:
         experiment = self.experiment
-        depth = f", {experiment.recipe.layers} layers" if "layers" in experiment.settings else ""
+        asked = (name for name in ("layers", "epochs") if name in experiment.settings)
+        sizes = "".join(f", {experiment.settings[name]:,} {name}" for name in asked)
         hidden = f" without classes {','.join(map(str, experiment.left_out))}" if experiment.left_out else ""
-        return f"{experiment.model}{depth} on {experiment.dataset}{hidden}, seed {self.seed}"
+        return f"{experiment.model}{sizes} on {experiment.dataset}{hidden}, seed {self.seed}"

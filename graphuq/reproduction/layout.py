@@ -20,7 +20,7 @@ class Grid(NamedTuple):
 
     part: str
     columns: list[str]
-    rows: dict[str, list[Entry]]  # by model
+    rows: dict[tuple[str, str], list[Entry]]  # by model and variant
 
 
 def preamble(results: Results) -> Iterator[str]:
@@ -45,19 +45,19 @@ def preamble(results: Results) -> Iterator[str]:
 
 
 def grids(results: Results, table: Table) -> Iterator[Grid]:
-    parts: dict[str, dict[str, dict[str, Cell]]] = {}
+    parts: dict[str, dict[tuple[str, str], dict[str, Cell]]] = {}
     for cell in table.cells:
-        parts.setdefault(cell.part, {}).setdefault(cell.experiment.model, {})[cell.column] = cell
+        parts.setdefault(cell.part, {}).setdefault(cell.row, {})[cell.column] = cell
     for part, models in parts.items():
         columns = list(dict.fromkeys(column for cells in models.values() for column in cells))
         # Random splits differ by more than models do, so say how well the mean is known.
         resplit = any(cell.experiment.dataset in DENSE for cell in table.cells if cell.part == part)
         rows = {}
-        for model, cells in models.items():
+        for name, cells in models.items():
             measured = {column: results.measured(cell) for column, cell in cells.items()}
             entries = {column: Entry(_ours(measured[column]), cells[column].paper or "") for column in cells}
             row = [*(entries.get(column, Entry()) for column in columns), _seeds(list(measured.values()))]
-            rows[model] = [*row, _standard_errors(list(measured.values()))] if resplit else row
+            rows[name] = [*row, _standard_errors(list(measured.values()))] if resplit else row
         yield Grid(part, [*columns, "seeds", *(["standard error"] if resplit else [])], rows)
 
 

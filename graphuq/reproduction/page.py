@@ -58,9 +58,9 @@ def _lines(parts: Sequence[Grid]) -> Iterator[str]:
     yield _line(*header, *parts[0].columns)
     yield _line(*["---"] * (len(header) + len(parts[0].columns)))
     for grid in parts:
-        for place, (model, entries) in enumerate(grid.rows.items()):
+        for place, ((model, variant), entries) in enumerate(grid.rows.items()):
             part = ["" if place else grid.part] if named else []
-            yield _line(*part, f"`{model}`", *map(_cell, entries))
+            yield _line(*part, f"`{model}`{variant and ', '}{variant}", *map(_cell, entries))
 
 
 def _line(*cells: str) -> str:

@@ -2,11 +2,11 @@
 
 from collections.abc import Collection, Sequence
 
-from .experiments import CITATION, DENSE, Experiment, Run
+from .experiments import CITATION, DENSE, GCN_FAMILY, Experiment, Run
 from .tables import Table, all_tables
 
-CITATION_SEEDS, DENSE_SEEDS = 10, 5
-_QUICK_DATASETS = ("cora", "citeseer")
+PAPERS_SEEDS, SEEDS, LONG_RUNS_SEEDS = 50, 10, 3
+_SMALL = ("cora", "citeseer")
 
 
 class Plan:
@@ -22,7 +22,7 @@ class Plan:
         known = all_tables()
         _check_names("table", tables or (), known)
         _check_names("dataset", datasets or (), CITATION + DENSE)
-        datasets = datasets or (_QUICK_DATASETS if quick else CITATION + DENSE)
+        datasets = datasets or (_SMALL if quick else CITATION + DENSE)
         self.quick, self._seeds = quick, seeds or (1 if quick else None)
         self.tables: dict[str, Table] = {}
         for name, table in known.items():
@@ -35,7 +35,12 @@ class Plan:
             raise ValueError(f"the tables {', '.join(tables or ())} have no cell for {', '.join(datasets)}")
 
     def seeds(self, experiment: Experiment) -> int:
-        return self._seeds or (CITATION_SEEDS if experiment.dataset in CITATION else DENSE_SEEDS)
+        if self._seeds:
+            return self._seeds
+        if experiment.is_long:
+            return LONG_RUNS_SEEDS
+        is_cheap = experiment.model in GCN_FAMILY and experiment.dataset in _SMALL
+        return PAPERS_SEEDS if is_cheap else SEEDS
 
     def runs(self) -> list[Run]:
         """Each once, and seed by seed, so that stopping early leaves whole tables with fewer seeds."""

@@ -112,3 +112,9 @@ ARM_ACCURACY = _rows("""
     gcn-bbde-arm   -      69.43
     gcn-bbgdc-arm  82.40  70.25
 """)
+# Read from their plot of accuracy on Cora.
+DEPTHS = (2, 3, 4, 5, 6, 8, 16)
+DEPTH_ACCURACY = _rows("""
+    gcn-do     81.0  79.9  78.5  79.0  74.7  69.5  64.9
+    gcn-bbgdc  81.8  82.0  82.2  81.3  80.5  78.1  73.8
+""")

@@ -36,14 +36,15 @@ def _identity(run: Run) -> dict[str, Any]:
         "left_out": list(experiment.left_out),
         "seed": run.seed,
         "recipe": dataclasses.asdict(experiment.recipe),
-    }
+    } | ({"ranked": "every node"} if experiment.ranks_every_node else {})
 
 
 def record_path(folder: Path, run: Run) -> Path:
     # Defaults stay out of the name, so that records outlive a release that adds a setting.
     identity = _identity(run)
     changed = {name: value for name, value in identity["recipe"].items() if value != _DEFAULTS[name]}
-    digest = hashlib.sha256(json.dumps([changed, identity["left_out"]], sort_keys=True).encode()).hexdigest()
+    facts = [changed, *(identity[name] for name in ("left_out", "ranked") if name in identity)]
+    digest = hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
     return folder / "runs" / "{dataset}_{model}_{digest:.12}_{seed}.json".format(digest=digest, **identity)
 
 

@@ -12,7 +12,7 @@ import torch
 
 from .. import __version__
 from ..data import leave_out, read
-from ..evaluation.metrics import score, variation_figures
+from ..evaluation.metrics import areas, score, variation_figures
 from ..models.fitting import fit
 from ..models.ignored import heeded_settings
 from .experiments import Run
@@ -33,13 +33,15 @@ def fetch(dataset: str) -> None:
 
 def _measure(run: Run, device: torch.device) -> Record:
     experiment = run.experiment
-    data = _source(experiment.dataset).split(run.seed).to(device)
-    if experiment.left_out:
-        data = leave_out(data, experiment.left_out)
+    whole = _source(experiment.dataset).split(run.seed).to(device)
+    data = leave_out(whole, experiment.left_out) if experiment.left_out else whole
     start = time.process_time()
     settings = heeded_settings(experiment.model, experiment.dataset, experiment.settings)
     model = fit(data, experiment.model, seed=run.seed, **settings)
-    figures = score(model.predict(data, seed=run.seed), data) | variation_figures(model)
+    prediction = model.predict(data, seed=run.seed)
+    figures = score(prediction, data) | variation_figures(model)
+    if experiment.ranks_every_node:
+        figures |= areas(prediction, data, (whole.y >= 0) & ~(whole.train_mask | whole.val_mask))
     variation = [[row["epoch"], *row["total_variation"]] for row in model.history if "total_variation" in row]
     hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else "the CPU"
     environment = {"graphuq": __version__, "torch": str(torch.__version__), "device": hardware}

@@ -31,8 +31,8 @@ def _boxed(grid: Grid) -> Table:
     table.add_column(grid.part, no_wrap=True)
     for column in grid.columns:
         table.add_column(column, justify="right", overflow="fold")
-    for model, entries in grid.rows.items():
-        table.add_row(model, *(entry.ours for entry in entries))
+    for (model, variant), entries in grid.rows.items():
+        table.add_row(f"{model}{variant and ', '}{variant}", *(entry.ours for entry in entries))
         if any(entry.paper for entry in entries):
             table.add_row("", *(entry.paper and f"({entry.paper})" for entry in entries), style="dim")
     table.add_row()
