@@ -36,6 +36,8 @@ class _Sbgcn(Workload):
         """A generated graph takes Cora's settings."""
         super().__init__(dataclasses.replace(data, name=data.name or "cora"))
         self.settings = {name: value for name, value in settings.items() if value is not None}
+        if find_recipe(_MODEL, self.data.name, {}).features == "tf-idf":  # which the peers lack
+            self.settings["features"] = "raw"
         self.recipe = find_recipe(_MODEL, self.data.name, self.settings)
 
     def changed(self, **settings: Any) -> Self:

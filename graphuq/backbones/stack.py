@@ -82,7 +82,9 @@ class Stack(Backbone):
     @classmethod
     def check(cls, recipe: Recipe) -> None:
         if recipe.learn != "none" and "learn" not in cls.settings:
-            raise ValueError("a learnt drop rate needs backbone='gdc': with another, pass learn='none'")
+            raise ValueError(
+                "a learnt drop rate needs backbone='gdc' or 'gcnii-gdc': with another, pass learn='none'"
+            )
 
     @classmethod
     def is_random(cls, recipe: Recipe) -> bool:

@@ -54,6 +54,12 @@ class GDCConv(DropConnect):
     >>> conv = gq.nn.GDCConv(4, 2, in_blocks=2, drop=0.2, learn="beta-bernoulli")
     >>> conv(torch.ones(3, 4), gq.Graph([[0, 1], [1, 2]])).shape
     torch.Size([3, 2])
+
+    A stack of more than four layers trains if each renormalises, since unscaled masks shrink the signal, and
+    if those between hidden layers start as the identity:
+
+    >>> inner = gq.nn.GDCConv(64, 64, in_blocks=2, drop=0.2, learn="beta-bernoulli", renormalize=True)
+    >>> _ = torch.nn.init.eye_(inner.lin.weight)
     """
 
     def __init__(

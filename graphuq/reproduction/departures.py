@@ -9,26 +9,27 @@ def _items(text: str) -> list[str]:
 
 DEPARTURES = {
     S_BGNN: _items("""
-        - By default there are 10 seeds on the citation graphs, for the paper's 50, and 5 splits of the dense
-          graphs, for its 10. All models meet the same splits.
-        - Citation graphs are scored on their standard 1,000 test nodes, where the paper averages AUROC and
-          AUPR over 50 random sets of 1,000. Dense graphs are scored on every node that neither trains nor
-          validates, not on 1,000.
-        - No run lasts the 20,000 epochs that the paper gives epistemic uncertainty: one fit gives every
-          measure.
+        - The GCNs have the paper's 50 seeds on Cora and Citeseer. Other runs have 10, as the paper's dense
+          graphs do, and the longest have 3. All models meet the same splits.
+        - Accuracy on the citation graphs is over their standard 1,000 test nodes. AUROC and AUPR are over
+          every node that neither trains nor validates, from which the paper draws 50 random sets of 1,000.
+          Dense graphs are scored on all such nodes too.
+        - The epistemic column of Tables 4 and 9 has runs of its own, of the paper's 20,000 epochs. We take
+          the teacher to train as long, and the prior to keep its weight of 0.001. The paper says neither, and
+          its authors' code has no such run. In Tables 3 and 8 one fit gives every measure.
         - The paper ramps both KL terms to 1, which costs accuracy. As in its authors' code, only the
           teacher's is ramped, averaged over nodes and classes, and the prior's weight is 0.001. The teacher
           is pre-trained, as in Algorithm 2.
-        - For unseen classes the prior's weight is 0.1, for 1,000 epochs and not Table 6's 200, as in the
-          authors' code. The other Dirichlet models train as long, so that the ablation compares like with
-          like.
+        - For the other measures of unseen classes, the prior's weight is 0.1, as in the authors' code, for
+          1,000 epochs and not Table 6's 200. The other Dirichlet models train as long, so that the ablation
+          compares like with like.
         - The classes left out are those of the authors' code: 4–6 of Cora, 3–5 of Citeseer and 2 of Pubmed.
-          That makes 31.6% of Cora's test nodes unseen, where the paper says 38%.
+          That makes a third of Cora's nodes unseen, where the paper says 38%.
         - Measures are averaged over samples, as the paper says; its authors' code averages the network's
           output first.
         - Early stopping looks at validation accuracy every 5 epochs, with a patience of 100.
-        - Citation features are divided by their row sums. The dense graphs' stay raw, except that the GATs
-          take TF-IDF on the Amazon graphs.
+        - Citation features are divided by their row sums, and Coauthor Physics' stay raw. The Amazon graphs'
+          take TF-IDF: on raw words, attention saturates, and a Dirichlet head can lose a class for good.
         - The GCNs on citation graphs have no bias, except in the output under the strong prior, where it
           carries the level of evidence. Their weight decay applies to the first layer only.
         - The GATs on the dense graphs, which the paper could not run, take Table 6's dropout and weight decay
@@ -52,16 +53,17 @@ DEPARTURES = {
           erases a 4-layer network before it learns.
         - With more than 2 layers the weights are averaged, since accuracy wavers by two points between
           epochs, and the KL weight of relaxed masks is 0.01, not 1.
-        - With more than 4 layers L2 is 0.0005, and learnt rates renormalise, with dropout of 0.2. Unscaled
-          masks shrink the signal in each layer.
+        - With more than 4 layers the width is 64, the weights between hidden layers start as the identity,
+          and L2 is 0.0005. Learnt rates then renormalise, with dropout of 0.2, since unscaled masks shrink
+          the signal in each layer. There are no residuals.
+        - At 16 layers, each of the three plotted models was tried at rates of 0.2 and 0.5 and with Adam at
+          0.002 and 0.005. None gained more than 0.3 points of validation accuracy, so none was changed.
         - Learnt rates on Cora at 4 layers take dropout of 0.8 in training only, Adam at 0.02, L2 0.002 and
           symmetric normalisation.
-        - Learnt rates on Citeseer take L2 0.03 and no bias. At 4 layers they renormalise and start at 0.5,
-          with no dropout, no averaging, a KL weight of 1 if relaxed, and validation every epoch with a
-          patience of 30.
-        - The models and depths in the curves are our choice. PAvPU takes the entropy, with thresholds from
+        - Learnt rates on Citeseer take L2 0.03 and no bias, and at 3 or 4 layers start from identity weights.
+        - DropEdge in the curves is our addition. PAvPU takes the entropy, with thresholds from
           its lowest value to its highest.
         - Total variation is divided by the layer's squared norm, so that shrinking does not pass for
-          smoothing.
+          smoothing. Its runs all normalise symmetrically, which changes it more than the masks do.
     """),
 }

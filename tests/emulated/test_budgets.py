@@ -30,6 +30,7 @@ BUDGETS = {
     "s-bgat-t-k": ((13, 55, 0), (3, 40, 1), (25, 160, 7)),
     "gcn-bbgdc": ((16, 80, 0), (7, 40, 1), (35, 130, 7)),
     "gcn-bde-arm": ((16, 200, 0), (3, 55, 1), (25, 140, 7)),  # a Bernoulli rate has no kernel of its own
+    "gcnii-gdc": ((250, 950, 0), (105, 400, 1), (470, 1000, 7)),  # it has 32 layers
     "gpn": ((26, 720, 0), (11, 230, 1), (15, 300, 7)),  # nor have the flows
 }
 ANY_RECIPE = ((24, 110, 0), (7, 40, 1), (35, 160, 7))

@@ -1,5 +1,8 @@
 """The figures of docs/results.md, on one seed each. A bound leaves room for a seed's scatter and no more."""
 
+from functools import reduce
+from itertools import pairwise
+
 import pytest
 import torch
 from sklearn.metrics import roc_auc_score
@@ -62,6 +65,40 @@ def test_sbgnn_costs_a_graphsage_with_batch_norm_no_accuracy(load):
         for name in ("gcn-drop", "s-bgcn-t-k")
     )
     assert evidential >= max(plain - 0.01, 0.76)
+
+
+def test_graph_dropconnect_trains_at_16_layers(load):
+    assert figures(load("cora"), "gcn-bbgdc", layers=16, epochs=60, samples=20)["accuracy"] >= 0.738
+
+
+def test_a_deep_stack_of_ones_own_trains_with_the_docstrings_settings(load):
+    data, settings = (
+        load("cora"),
+        {"in_blocks": 2, "drop": 0.2, "learn": "beta-bernoulli", "renormalize": True},
+    )
+    torch.manual_seed(0)
+    convs = torch.nn.ModuleList(gq.nn.GDCConv(*pair, **settings) for pair in pairwise([1433, *[64] * 15, 7]))
+    for conv in convs[1:-1]:
+        torch.nn.init.eye_(conv.lin.weight)
+
+    def logits():
+        return reduce(lambda x, conv: conv(x.relu(), data.graph), convs[1:], convs[0](data.x, data.graph))
+
+    optimiser = torch.optim.Adam(convs.parameters(), lr=0.005)
+    for _ in range(50):
+        optimiser.zero_grad()
+        loss = torch.nn.functional.cross_entropy(logits()[data.train_mask], data.y[data.train_mask])
+        (loss + 0.01 * gq.nn.kl_divergence(convs)).backward()
+        optimiser.step()
+    convs.eval()
+    assert (logits().argmax(1) == data.y)[data.test_mask].float().mean() >= 0.7
+
+
+def test_no_class_loses_its_evidence_on_a_dense_graph(load):
+    load("amazon-computers")
+    data = gq.load("amazon-computers", seed=2)  # with raw features, two classes of this split die
+    result = gq.fit(data, "s-gcn", seed=2, epochs=60).predict(data)
+    assert (result.label == data.y)[data.test_mask].float().mean() >= 0.78
 
 
 def test_gpn_is_accurate(load):

@@ -1,6 +1,10 @@
 """What residuals and norms compute, and the built-in stacks against PyG's layers."""
 
+import dataclasses
+import warnings
+
 import pytest
+import torch
 from torch.nn.functional import layer_norm
 from torch.testing import assert_close
 from torch_geometric import nn as pyg
@@ -45,6 +49,57 @@ def test_gcnii():
     for depth in (1, 2, 3):
         hidden = like(pyg.GCN2Conv(8, 0.2, 0.5, depth), network.layers[depth])(hidden, initial, edges).relu()
     assert_close(out, network.layers[4](hidden))
+
+
+def test_gcnii_under_masks_that_keep_every_edge_is_gcnii():
+    plain, x, edges, out = run(backbone="gcnii", layers=3, teleport=0.2)
+    masked = method_of(plain.recipe.updated({"backbone": "gcnii-gdc"})).build(12, 3).eval()
+    masked.load_state_dict(
+        {name.replace("weight1", "weight"): own for name, own in plain.state_dict().items()}
+    )
+    assert_close(masked(x, gq.Graph(edges, len(x)), as_key(0, x.device)), out)
+
+
+@pytest.mark.parametrize("settings", [{}, {"estimator": "arm"}, {"head": "dirichlet", "prior_weight": 0.001}])
+def test_gcnii_learns_a_rate_for_each_convolution(settings):
+    data = communities()
+    model = gq.fit(data, "gcnii-gdc", seed=0, layers=3, epochs=40, samples=4, **settings)
+    result = model.predict(data, seed=0)
+    assert (result.label == data.y)[data.test_mask].float().mean() >= 0.8
+    assert result.drop_rates.shape == (3,) and ((result.drop_rates - 0.1).abs() > 1e-5).all()
+
+
+@pytest.mark.parametrize("backbone", ["gat", "gatv2"])
+def test_the_attention_temperature_divides_the_scores(backbone):
+    tempered, x, edges, out = run(backbone=backbone, heads=2, attention_temperature=4.0)
+    plain = method_of(tempered.recipe.updated({"attention_temperature": 1.0})).build(12, 3).eval()
+    plain.load_state_dict(
+        {name: own / 4 if ".att" in name else own for name, own in tempered.state_dict().items()}
+    )
+    assert_close(plain(x, gq.Graph(edges, len(x)), as_key(0, x.device)), out)
+
+
+@pytest.mark.slow
+def test_attention_learns_from_wide_faint_features():
+    data = gq.synthetic_graph(2000, 200_000, 602, 20)
+    noise = torch.randn(data.x.shape, generator=torch.Generator().manual_seed(0))
+    data = dataclasses.replace(data, x=data.x + 6 * data.x.std() * noise)
+    result = gq.fit(data, "s-bgat", seed=0, epochs=40, samples=4).predict(data, seed=0)
+    assert (result.label == data.y)[data.test_mask].float().mean() >= 0.9
+
+
+@pytest.mark.parametrize("name", ["gcn-do", "gcn-de", "gcn-bbgdc"])
+def test_a_plain_stack_of_16_layers_learns(name):
+    data = communities()
+    result = gq.fit(data, name, seed=0, layers=16, epochs=60, samples=8).predict(data, seed=0)
+    assert (result.label == data.y)[data.test_mask].float().mean() >= 0.8
+
+
+@pytest.mark.parametrize(("name", "settings"), [("gat", {}), ("gcn-do", {"layers": 5})])
+def test_another_backbone_is_not_said_to_lack_a_remedy_that_it_never_needed(name, settings):
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        gq.fit(communities(), name, backbone="sage", epochs=1, **settings)
+    assert not any(word in str(one.message) for one in caught for word in ("init", "attention_temperature"))
 
 
 @pytest.mark.parametrize("backbone", ["sage", "gin", "gatv2", "appnp", "gcnii"])

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import scipy.sparse
+import torch
 
 from graphuq.data.catalogue import CATALOGUE
 from graphuq.data.source import Source
@@ -25,7 +26,8 @@ def no_data(tmp_path, monkeypatch):
 def small_graphs(monkeypatch):
     """In this process, every dataset is one small generated graph."""
     data = communities(nodes=140, classes=7)
-    masks = data.train_mask[None], data.val_mask[None], data.test_mask[None]
+    test = data.test_mask & (torch.arange(140) < 120)  # some nodes are in no mask, as in the citation graphs
+    masks = data.train_mask[None], data.val_mask[None], test[None]
 
     def read(name):
         return Source(data.graph, data.x, data.y, masks, {"name": name})

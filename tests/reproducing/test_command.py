@@ -5,10 +5,10 @@ import subprocess
 import sys
 
 import pytest
+from sklearn.metrics import roc_auc_score
 
 import graphuq as gq
 from graphuq.data import leave_out
-from graphuq.evaluation.metrics import score
 from graphuq.reproduction import runner
 from graphuq.reproduction.experiments import QUICK_LIMITS
 from graphuq.reproduction.plan import Plan
@@ -39,9 +39,11 @@ def test_quick_mode_fills_every_cell_and_passes_for_no_full_run(
     assert "holds none of these runs" in graphuq("reproduce --render-only").status
 
     cell = json.loads(out)["tables"]["4"]["cells"][0]
-    data = leave_out(small_graphs("cora").split(0), [4, 5, 6]).to(device)
+    whole = small_graphs("cora").split(0).to(device)
+    data, judged = leave_out(whole, [4, 5, 6]), ~(whole.train_mask | whole.val_mask).cpu()
     model = gq.fit(data, "s-bgcn-t-k", seed=0, prior_weight=0.1, epochs=5, teacher_epochs=5, samples=10)
-    assert cell["mean"] == pytest.approx(score(model.predict(data, seed=0), data)["ood_auroc/vacuity"])
+    vacuity = model.predict(data, seed=0).vacuity.cpu()
+    assert cell["mean"] == pytest.approx(roc_auc_score(whole.y.cpu()[judged] > 3, vacuity[judged]))
 
 
 def test_a_run_that_diverges_holds_up_no_other_and_is_tried_again(

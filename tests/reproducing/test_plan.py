@@ -10,7 +10,7 @@ import pytest
 
 from graphuq.models.catalogue import RECIPES
 from graphuq.recipe import Recipe
-from graphuq.reproduction.experiments import DENSE, Experiment, Run
+from graphuq.reproduction.experiments import Experiment, Run
 from graphuq.reproduction.plan import Plan
 from graphuq.reproduction.records import Record, read_record, record_path, write_record
 
@@ -23,8 +23,16 @@ RECORD = Record({"accuracy": 0.5}, 7, [[5.0, 0.25]], 1.5, {"device": "the CPU"})
 def test_runs_go_seed_by_seed_and_each_has_its_own_file():
     runs = Plan().runs()
     assert [run.seed for run in runs] == sorted(run.seed for run in runs)
-    for experiment, count in collections.Counter(run.experiment for run in runs).items():
-        assert count == (5 if experiment.dataset in DENSE else 10)
+    seeds = collections.Counter(run.experiment for run in runs)
+    calls = [
+        ("cora", "s-bgcn"),
+        ("citeseer", "gcn"),
+        ("pubmed", "gcn"),
+        ("cora", "gat"),
+        ("amazon-photo", "gcn"),
+    ]
+    assert [seeds[Experiment.of(*call)] for call in calls] == [50, 50, 10, 10, 10]
+    assert {count for experiment, count in seeds.items() if experiment.recipe.epochs == 20_000} == {3}
     runs += Plan(quick=True).runs()
     assert len({record_path(Path(), run) for run in runs}) == len(runs)
 
@@ -34,7 +42,7 @@ def test_one_run_feeds_every_table_that_needs_it():
         return set(Plan(tables, seeds=1).runs())
 
     assert runs("3", "8") < runs("2")
-    assert runs("pavpu") == runs("variation") < runs("gdc") & runs("depth")
+    assert runs("pavpu") < runs("gdc") & runs("depth") and runs("depth") == runs("calibration")
     assert {run.experiment.model for run in runs("4") & runs("9")} == {"s-bgcn-t", "s-bgcn-t-k"}
     assert all(run.experiment.left_out for run in runs("4", "9"))
 
@@ -54,6 +62,21 @@ def test_a_record_answers_only_for_its_own_run(tmp_path, monkeypatch):
         assert read_record(tmp_path, other) is None
         shutil.copy(original, record_path(tmp_path, other))  # the contents decide, not the name
         assert read_record(tmp_path, other) is None
+
+
+def test_a_record_of_areas_over_the_test_nodes_alone_is_neither_mixed_in_nor_replaced(tmp_path, monkeypatch):
+    run = Run(Experiment.of("cora", "gcn"), 0)
+    with monkeypatch.context() as patch:
+        patch.setattr(Experiment, "ranks_every_node", False)
+        write_record(tmp_path, run, RECORD)
+    assert read_record(tmp_path, run) is None and not record_path(tmp_path, run).exists()
+
+
+def test_the_epistemic_column_has_long_runs_whose_teachers_train_as_long():
+    for cell in Plan(["9"]).tables["9"].cells:
+        recipe = cell.experiment.recipe
+        assert (recipe.epochs == 20_000) == (cell.column == "epistemic")
+        assert (recipe.teacher_epochs == 20_000) == (cell.column == "epistemic" and recipe.teacher != "none")
 
 
 def test_a_record_outlives_a_new_setting_but_not_a_changed_default(tmp_path):

@@ -75,7 +75,8 @@ def test_curves_hold_the_means_and_leave_gaps(tmp_path):
     plan = Plan(["depth", "variation"], seeds=2)
     invent(tmp_path, plan, lambda run: run.experiment.recipe.layers < 16)
     depth, variation = draw_curves(Results(plan, tmp_path)).axes
-    assert list(depth.lines[0].get_ydata()) == pytest.approx([82, 82, 82, float("nan")], nan_ok=True)
+    assert list(depth.lines[0].get_ydata()) == pytest.approx([82] * 6 + [float("nan")], nan_ok=True)
+    assert list(depth.lines[1].get_ydata())[-2:] == [69.5, 64.9]
     assert depth.get_title() == "Cora, seeds: 0–2"
     assert variation.lines[1].get_xydata().ravel().tolist() == pytest.approx([5, 41, 10, 41])
 

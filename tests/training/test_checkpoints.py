@@ -10,9 +10,10 @@ from torch.testing import assert_close
 from torch_geometric.data import Data
 
 import graphuq as gq
+from graphuq.models.former import former_recipe
 from graphuq.training import loop
 
-from ..fixtures import make_checkpoint_v1
+from ..fixtures import make_checkpoint_v1, make_recipes_v1
 from ..ops.generated import communities
 from .outcomes import after_writes, assert_same_model
 
@@ -155,6 +156,34 @@ def test_a_version_1_checkpoint_resumes(name, tmp_path):
         unbroken = make_checkpoint_v1.fit(name, tmp_path / "unbroken")
     assert len(all_writes) - len(writes) == 9
     assert_close(*(list(model.parameters()) for model in (resumed, unbroken)), atol=1e-4, rtol=1e-3)
+
+
+def test_every_recipe_of_version_1_is_remembered():
+    stored = json.loads(make_recipes_v1.FILE.read_text(encoding="utf-8"))
+    digests = {
+        name: make_recipes_v1.digest(former_recipe, name, stored["fields"]) for name in stored["digests"]
+    }
+    assert len(digests) == 24 and digests == stored["digests"]
+
+
+@pytest.mark.parametrize(
+    ("name", "asked", "former"),
+    [
+        ("s-bgat", {"hidden": 8}, {"attention_temperature": 1.0}),
+        ("gcn-do", {"layers": 5}, {"init": "glorot", "hidden": 128}),
+    ],
+)
+def test_a_checkpoint_goes_on_with_the_settings_that_its_recipe_had_then(name, asked, former, path):
+    def fit(**options):
+        return gq.fit(communities(), name, seed=0, epochs=4, samples=2, **asked | options)
+
+    with after_writes(2):
+        fit(checkpoint=path, checkpoint_seconds=0, **former)
+    with pytest.raises(ValueError, match="of another fit"):
+        fit(checkpoint=path, lr=0.5)
+    resumed = fit(checkpoint=path)
+    assert resumed.recipe != fit().recipe
+    assert_same_model(resumed, fit(**former))
 
 
 def test_weights_are_not_copied_where_the_last_epoch_is_kept(monkeypatch):
