@@ -62,14 +62,14 @@ class Stack(Backbone):
             self.layer(depth, *channels, recipe.bias or (recipe.output_bias and depth == len(hidden)))
             for depth, channels in enumerate(pairwise(self.widths))
         )
-        if recipe.init == "identity" and "init" in self.settings:
-            # Under random weights nodes grow alike, and decay erases a deep stack before it learns.
-            for layer in self.layers[1:-1]:
-                torch.nn.init.eye_(layer.lin.weight)
         if recipe.residual and hidden:  # the later layers' inputs are as wide as their outputs
             self.projection = Dense(inputs, recipe.hidden, bias=False)
         if recipe.norm in NORMS:
             self.norms = torch.nn.ModuleList(map(NORMS[recipe.norm], hidden))
+        if recipe.init == "identity" and "init" in self.settings:
+            # Under random weights nodes grow alike, and decay erases a deep stack before it learns.
+            for (weight,) in self.matrices()[1:-1]:
+                torch.nn.init.eye_(weight)
 
     @abstractmethod
     def layer(self, depth: int, inputs: int, outputs: int, bias: bool) -> torch.nn.Module:

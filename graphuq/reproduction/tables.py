@@ -117,9 +117,11 @@ def _pavpu() -> Iterator[Cell]:
 
 def _variation() -> Iterator[Cell]:
     # The normalisation changes total variation more than the masks do, so all models take the same.
-    settings = {"track_variation": True, "select": "last", "validate_every": 20, "normalize": "sym"}
+    settings: dict[str, Any] = {"select": "last", "validate_every": 20, "normalize": "sym"}
     for model in PLOTTED:
-        experiment = Experiment.of("cora", model, layers=_PLOTTED_DEPTH, **settings).long()
+        experiment = Experiment.of(
+            "cora", model, layers=_PLOTTED_DEPTH, track_variation=True, **settings
+        ).long()
         for layer in range(1, _PLOTTED_DEPTH):
             yield Cell("", str(layer), experiment, f"total_variation/{layer}")
 
