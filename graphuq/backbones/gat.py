@@ -17,7 +17,7 @@ class GAT(Stack):
     """The heads share the hidden width, and the last layer has one."""
 
     settings = Stack.settings | names(
-        "heads attention_dropout sampling_attention_dropout attention_temperature init"
+        "heads attention_dropout sampling_attention_dropout attention_temperature"
     )
     activation = ELU
     ignores_weights = "a GAT weighs edges by attention alone"

@@ -11,6 +11,7 @@ from ..nn import GCN2Conv
 from ..ops.features import Features
 from ..recipe import Recipe, names
 from .base import Edges, Traits
+from .costs import Costs, Shape
 from .stack import Dense, Stack, Step, one_hop_a_layer
 
 THETA = 0.5  # layer l mixes log(θ / l + 1) of its weight into the identity
@@ -28,6 +29,12 @@ class GCNII(Stack):
     @classmethod
     def depth(cls, recipe: Recipe) -> int:
         return recipe.layers + 2
+
+    @classmethod
+    def costs(cls, recipe: Recipe, shape: Shape) -> Costs:
+        """Backward keeps each convolution's input and its mixture, and renormalising keeps two more."""
+        costs = super().costs(recipe, shape)
+        return costs._replace(kept=costs.kept + recipe.layers * recipe.hidden * (1 + 2 * recipe.renormalize))
 
     def layer(self, depth: int, inputs: int, outputs: int, bias: bool) -> torch.nn.Module:
         if depth in (0, self.recipe.layers + 1):

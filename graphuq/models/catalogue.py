@@ -31,6 +31,8 @@ _TABLE_6: dict[str | None, Settings] = {
 }
 _TABLE_7: Settings = _WIDE | {"backbone": "gat", "dropout": 0.6, "teacher_ramp": 50}
 _ANY_GRAPH: Settings = _WIDE | {"epochs": 1000, "teacher_epochs": 1000, "weight_decay": 1e-4}
+# On many faint features, sharp attention fits the noise before the neighbours' mean shows the class.
+_ANY_GRAPH |= {"attention_temperature": 8.0}
 
 
 def _gcn(dataset: str | None, asked: Settings) -> Settings:
@@ -43,8 +45,7 @@ def _gcn(dataset: str | None, asked: Settings) -> Settings:
 def _gat(dataset: str | None, asked: Settings) -> Settings:
     if dataset in _CITATION:
         return _TABLE_7 | {"features": "row", "weight_decay": 1e-3 if dataset == "pubmed" else 5e-4}
-    # On many faint features, sharp attention fits the noise before the neighbours' mean shows the class.
-    return _TABLE_7 | _gcn(dataset, asked) | ({} if dataset in _TABLE_6 else {"attention_temperature": 8.0})
+    return _TABLE_7 | _gcn(dataset, asked)
 
 
 def _layers(asked: Settings) -> int:
@@ -158,15 +159,17 @@ def find_recipe(
         raise ValueError(f"there is no model {name!r}; the models are {', '.join(RECIPES)}")
     family, row = RECIPES[name]
     asked = row | {name: checked_setting(name, value) for name, value in overrides.items()}
-    backbone = BACKBONES.get(asked.get("backbone", ""), Backbone)
     usual = family(dataset, asked) | (in_family or {})
-    if "backbone" in asked:
-        usual = {key: usual[key] for key in usual.keys() - (_REMEDIES - getattr(backbone, "settings", set()))}
-    recipe = Recipe(**{**usual, **backbone.defaults, **asked})
+    chosen = BACKBONES.get(asked.get("backbone", ""), Backbone)
+    settings = usual | dict(chosen.defaults) | asked
+    read: frozenset[str] = getattr(BACKBONES.get(settings.get("backbone", "gcn")), "settings", frozenset())
+    unread = _REMEDIES - read - asked.keys()
+    recipe = Recipe(**{key: value for key, value in settings.items() if key not in unread})
     method = method_of(recipe)
     if recipe.fanout is not None:
         method.per_hop(recipe.fanout)
     for setting in overrides:  # one that the backbone would ignore is more likely a mistake than a wish
-        if setting not in method.settings:
+        turns_off = setting == "learn" and recipe.learn == "none" != (usual | row).get(setting, "none")
+        if setting not in method.settings and not turns_off:
             raise ValueError(f"the setting {setting!r} does not apply to a {recipe.backbone} backbone")
     return recipe

@@ -50,7 +50,7 @@ class Run:
 
     def __str__(self) -> str:
         experiment = self.experiment
-        asked = (name for name in ("layers", "epochs") if name in experiment.settings)
-        sizes = "".join(f", {experiment.settings[name]:,} {name}" for name in asked)
+        asked = (pair for pair in experiment.settings.items() if pair not in QUICK_LIMITS.items())
+        settings = "".join(f" {name}={value}" for name, value in asked)
         hidden = f" without classes {','.join(map(str, experiment.left_out))}" if experiment.left_out else ""
-        return f"{experiment.model}{sizes} on {experiment.dataset}{hidden}, seed {self.seed}"
+        return f"{experiment.model}{settings} on {experiment.dataset}{hidden}, seed {self.seed}"

@@ -30,8 +30,8 @@ def preamble(results: Results) -> Iterator[str]:
             f"epochs and draws {QUICK_LIMITS['samples']} samples, only to show that everything runs."
         )
     yield (
-        "Percentages on test nodes, as mean ± standard deviation over seeds from 0, with the paper's figure "
-        "in brackets. Seed counts that vary are given by column. D. entropy is differential entropy."
+        "Percentages on held-out nodes, as mean ± standard deviation over seeds from 0, with the paper's "
+        "figure in brackets. Seed counts that vary are given by column. D. entropy is differential entropy."
     )
     status = f"{results.finished:,} of {results.planned:,} runs have finished"
     if results.finished:

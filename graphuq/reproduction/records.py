@@ -28,7 +28,7 @@ class Record:
     environment: dict[str, str]
 
 
-def _identity(run: Run) -> dict[str, Any]:
+def _identity(run: Run, is_former: bool = False) -> dict[str, Any]:
     experiment = run.experiment
     return {
         "dataset": experiment.dataset,
@@ -36,12 +36,15 @@ def _identity(run: Run) -> dict[str, Any]:
         "left_out": list(experiment.left_out),
         "seed": run.seed,
         "recipe": dataclasses.asdict(experiment.recipe),
-    } | ({"ranked": "every node"} if experiment.ranks_every_node else {})
+    } | ({"ranked": "every node"} if experiment.ranks_every_node and not is_former else {})
 
 
 def record_path(folder: Path, run: Run) -> Path:
+    return _path(folder, _identity(run))
+
+
+def _path(folder: Path, identity: dict[str, Any]) -> Path:
     # Defaults stay out of the name, so that records outlive a release that adds a setting.
-    identity = _identity(run)
     changed = {name: value for name, value in identity["recipe"].items() if value != _DEFAULTS[name]}
     facts = [changed, *(identity[name] for name in ("left_out", "ranked") if name in identity)]
     digest = hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
@@ -56,7 +59,23 @@ def write_record(folder: Path, run: Run, record: Record) -> None:
 
 def read_record(folder: Path, run: Run) -> Record | None:
     """None unless this very run, with every setting as it is now, has finished."""
-    path = record_path(folder, run)
+    return _read(folder, _identity(run))
+
+
+def read_former_record(folder: Path, run: Run) -> Record | None:
+    """Version 0.1's of the same training, less the areas that it took over other nodes."""
+    identity = _identity(run, is_former=True)
+    tracked = identity | {"recipe": identity["recipe"] | {"track_variation": True}}
+    if run.experiment.left_out or not (record := _read(folder, identity) or _read(folder, tracked)):
+        return None
+    figures = {
+        name: value for name, value in record.figures.items() if not name.startswith("misclassification")
+    }
+    return dataclasses.replace(record, figures=figures)
+
+
+def _read(folder: Path, identity: dict[str, Any]) -> Record | None:
+    path = _path(folder, identity)
     if not path.exists():
         return None
     try:
@@ -64,7 +83,7 @@ def read_record(folder: Path, run: Run) -> Record | None:
     except ValueError as error:
         raise ValueError(f"{error}. Delete it to repeat its run") from None
     try:
-        if contents["run"] | {"recipe": _DEFAULTS | contents["run"]["recipe"]} != _identity(run):
+        if contents["run"] | {"recipe": _DEFAULTS | contents["run"]["recipe"]} != identity:
             return None
         return Record(
             figures={name: _finite(value) for name, value in contents["figures"].items()},

@@ -11,7 +11,7 @@ from ..evaluation.metrics import summarise
 from .departures import DEPARTURES
 from .experiments import Experiment
 from .plan import Plan
-from .records import Record, read_record
+from .records import Record, read_former_record, read_record
 from .tables import Cell
 
 FORMAT = 1
@@ -34,7 +34,7 @@ class Results:
         self.plan, runs = plan, plan.runs()
         self._records: dict[Experiment, list[Record]] = defaultdict(list)
         for run in runs:
-            if record := read_record(folder, run):
+            if record := read_record(folder, run) or read_former_record(folder, run):
                 self._records[run.experiment].append(record)
         finished = [record for records in self._records.values() for record in records]
         self.planned, self.finished = len(runs), len(finished)

@@ -168,7 +168,7 @@ def all_tables() -> dict[str, Table]:
             paper,
             "What decides the epistemic measure: finding Cora's unseen classes, AUROC",
             tuple(_epistemic_ablation()),
-            "This ablation is ours.",
+            "This ablation is ours. The strong prior comes with a bias in the output, as in Table 4.",
         ),
         "gdc": Table(
             slides,

@@ -10,8 +10,10 @@ from torch.testing import assert_close
 from torch_geometric import nn as pyg
 
 import graphuq as gq
+from graphuq.backbones import BACKBONES
 from graphuq.core.keys import as_key
 from graphuq.methods import method_of
+from graphuq.models.catalogue import find_recipe
 from graphuq.recipe import Recipe
 
 from ..ops.generated import communities
@@ -79,6 +81,15 @@ def test_the_attention_temperature_divides_the_scores(backbone):
     assert_close(plain(x, gq.Graph(edges, len(x)), as_key(0, x.device)), out)
 
 
+def test_attention_is_tempered_however_it_is_asked_for():
+    calls = [("s-bgat", {}), ("s-bgcn", {"backbone": "gatv2"}), ("s-bgcn", {})]
+    assert [find_recipe(name, None, asked).attention_temperature for name, asked in calls] == [8, 8, 1]
+
+
+def test_learnt_rates_can_be_turned_off_for_a_backbone_that_has_none():
+    assert find_recipe("gcnii-gdc", None, {"backbone": "gcnii", "learn": "none"}).learn == "none"
+
+
 @pytest.mark.slow
 def test_attention_learns_from_wide_faint_features():
     data = gq.synthetic_graph(2000, 200_000, 602, 20)
@@ -95,10 +106,11 @@ def test_a_plain_stack_of_16_layers_learns(name):
     assert (result.label == data.y)[data.test_mask].float().mean() >= 0.8
 
 
+@pytest.mark.parametrize("backbone", sorted(BACKBONES.keys() - {"custom"}))
 @pytest.mark.parametrize(("name", "settings"), [("gat", {}), ("gcn-do", {"layers": 5})])
-def test_another_backbone_is_not_said_to_lack_a_remedy_that_it_never_needed(name, settings):
+def test_another_backbone_is_not_said_to_lack_a_remedy_that_it_never_needed(name, settings, backbone):
     with warnings.catch_warnings(record=True, action="always") as caught:
-        gq.fit(communities(), name, backbone="sage", epochs=1, **settings)
+        gq.fit(communities(), name, backbone=backbone, epochs=1, **settings)
     assert not any(word in str(one.message) for one in caught for word in ("init", "attention_temperature"))
 
 

@@ -13,6 +13,7 @@ from graphuq.recipe import Recipe
 from graphuq.reproduction.experiments import Experiment, Run
 from graphuq.reproduction.plan import Plan
 from graphuq.reproduction.records import Record, read_record, record_path, write_record
+from graphuq.reproduction.results import Results
 
 from ..storing.editing import resealed
 
@@ -68,8 +69,21 @@ def test_a_record_of_areas_over_the_test_nodes_alone_is_neither_mixed_in_nor_rep
     run = Run(Experiment.of("cora", "gcn"), 0)
     with monkeypatch.context() as patch:
         patch.setattr(Experiment, "ranks_every_node", False)
-        write_record(tmp_path, run, RECORD)
+        figures = {"accuracy": 0.5, "misclassification_aupr/entropy": 0.9}
+        write_record(tmp_path, run, dataclasses.replace(RECORD, figures=figures))
     assert read_record(tmp_path, run) is None and not record_path(tmp_path, run).exists()
+    write_record(tmp_path, Run(Experiment.of("cora", "gcn-do", layers=4, track_variation=True), 0), RECORD)
+    results = Results(plan := Plan(["2", "3", "gdc"], ["cora"]), tmp_path)
+    shown = [cell for table in plan.tables.values() for cell in table.cells if results.measured(cell).seeds]
+    assert [(cell.experiment.model, cell.figure) for cell in shown] == [
+        ("gcn", "accuracy"),
+        ("gcn-do", "accuracy"),
+    ]
+
+
+def test_runs_are_told_apart_by_their_names():
+    runs = Plan(seeds=1).runs()
+    assert len(set(map(str, runs))) == len(runs)
 
 
 def test_the_epistemic_column_has_long_runs_whose_teachers_train_as_long():
