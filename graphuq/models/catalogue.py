@@ -99,8 +99,12 @@ _ARM: Settings = {"estimator": "arm", "kl_weight": 1e-4}
 def _gcnii(dataset: str | None, asked: Settings) -> Settings:
     """Those of "Simple and Deep Graph Convolutional Networks" for Cora, on every graph."""
     network = {"backbone": "gcnii-gdc", "layers": 32, "hidden": 64, "dropout": 0.6}
-    training = {"l2": 5e-3, "decay_layers": "all", "select": "loss", "epochs": 1500, "teacher_epochs": 1500}
-    return network | training | _SAMPLED | {"samples": 100, "kl_weight": 0.001}
+    training = {"decay_layers": "all", "select": "loss", "epochs": 1500, "teacher_epochs": 1500}
+    # The Bayes risk pulls far less than cross-entropy does, and the published decay would erase the network.
+    decay = {"l2": 1e-3, "weight_decay": 1e-4} if asked.get("head") == "dirichlet" else {"l2": 5e-3}
+    return (
+        network | training | decay | _SAMPLED | {"samples": 100, "sample_dropout": False, "kl_weight": 0.001}
+    )
 
 
 def _auto(dataset: str | None, asked: Settings) -> Settings:

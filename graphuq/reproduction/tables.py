@@ -136,7 +136,7 @@ def _by_depth(part: str, figure: str, rows: published.Rows | None = None) -> Ite
 def _gcnii() -> Iterator[Cell]:
     fixed = {"learn": "none", "blocks": 1}
     variants: dict[str, dict[str, Any]] = {
-        "dropout alone": fixed | {"drop": 0.0},
+        "dropout alone": fixed | {"drop": 0.0, "sample_dropout": True},
         "DropEdge": fixed | {"rescale": True},
         "learnt GDC": {},
         "that, Dirichlet": {"head": "dirichlet"},
@@ -215,6 +215,7 @@ def all_tables() -> dict[str, Table]:
             "GCNII under each kind of mask, by number of layers, Cora",
             tuple(_gcnii()),
             "The slides have no such table. Every row has GCNII's published settings, its feature dropout "
-            "included, and edge masks have or start from a rate of 0.1.",
+            "included, and edge masks have or start from a rate of 0.1. Each row samples only the masks that it "
+            "names. The Dirichlet head takes a fifth of the weight decay.",
         ),
     }
