@@ -215,7 +215,7 @@ def all_tables() -> dict[str, Table]:
             "GCNII under each kind of mask, by number of layers, Cora",
             tuple(_gcnii()),
             "The slides have no such table. Every row has GCNII's published settings, its feature dropout "
-            "included, and edge masks have or start from a rate of 0.1. Each row samples only the masks that it "
-            "names. The Dirichlet head takes a fifth of the weight decay.",
+            "included, and edge masks have or start from a rate of 0.1. Each row samples only the masks "
+            "that it names. The Dirichlet head takes a fifth of the weight decay.",
         ),
     }
