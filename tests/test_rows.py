@@ -9,9 +9,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import graphuq as gq
-from graphuq import evaluation
 from graphuq.calibration import conformal_scores, conformal_sets
 from graphuq.core import rows
+from graphuq.evaluation import metrics
 from graphuq.models.prediction import set_texts
 
 from .ops.generated import communities
@@ -37,7 +37,7 @@ def test_the_length_of_a_run_changes_no_result(data, monkeypatch):
         calibrating = result.probs, data.calibration_mask, data.y[data.calibration_mask]
         tensors = [value for value in vars(result).values() if isinstance(value, torch.Tensor)]
         tensors += [conformal_scores(result.probs, seed=1), conformal_sets(*calibrating, seed=1)]
-        return tensors, model.calibration.scores, evaluation.score(result, data)
+        return tensors, model.calibration.scores, metrics.score(result, data)
 
     at_once = results()
     monkeypatch.setattr(rows, "_ENTRIES_AT_ONCE", 7 * CLASSES)
@@ -71,9 +71,9 @@ def test_the_accumulators_sums_are_a_predictions_only_wide_matrix(data, monkeypa
 
 def test_coverage_is_estimated_from_some_of_very_many_test_nodes(data, monkeypatch):
     result = fit(data).predict(data, seed=0)
-    exact = evaluation.score(result, data)
-    monkeypatch.setattr(evaluation, "_MOST_TO_SPLIT", 80)
-    estimate = evaluation.score(result, data)
+    exact = metrics.score(result, data)
+    monkeypatch.setattr(metrics, "_MOST_TO_SPLIT", 80)
+    estimate = metrics.score(result, data)
     assert {name for name in exact if exact[name] != estimate[name]} == {"coverage", "set_size"}
     assert estimate["coverage"] == pytest.approx(0.9, abs=0.03)
 

@@ -35,6 +35,7 @@ class Method(ABC):
     bag_of_words = "row"  # how `features="auto"` scales sparse counts for it
     ignores_weights = ""  # why, if it does not read the edges' weights
     scales_features = True  # else its network is handed them as they are
+    title = ""  # in messages, where users do not know it by its backbone's name
     has_hidden = True  # layers
     samples = True  # a prediction draws Monte Carlo samples
     is_random = True  # and they may differ
@@ -81,7 +82,7 @@ class Method(ABC):
     def per_hop(self, fanout: Any) -> tuple[int, ...]:
         """A fanout for each hop, from the last. It refuses where sampled neighbours would be wrong."""
         raise ValueError(
-            f"batch_size and fanout do not apply to a {self.recipe.backbone} backbone: "
+            f"batch_size and fanout do not apply to {self.title or f'a {self.recipe.backbone} backbone'}: "
             "name a model such as s-bgcn-t-k"
         )
 

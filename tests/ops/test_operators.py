@@ -14,6 +14,7 @@ from graphuq.core.keys import as_key
 from graphuq.ops.dynamic_attention import masked_dynamic_attention
 from graphuq.ops.features import dropout, linear
 from graphuq.ops.masks import draw_sum
+from graphuq.pyg import memory
 from graphuq_kernels.spec import RELU
 
 from .generated import communities
@@ -83,6 +84,7 @@ class FirstCalls(TorchDispatchMode):
 def test_opcheck(name, device):
     with FirstCalls() as calls:
         use_everything(device)
+        memory._checksum_operator(torch.arange(6, device=device))  # only accelerated layers call it
     arguments = calls.arguments[name]
     arguments[0].requires_grad_(name in DIFFERENTIABLE)
     report = torch.library.opcheck(getattr(torch.ops.graphuq, name).default, arguments)

@@ -139,7 +139,10 @@ def test_a_saved_model_keeps_its_batches_apart_from_its_recipe(tmp_path):
     assert gq.load_model(tmp_path).recipe == model.recipe
     assert_same_model(gq.load_model(tmp_path), model)
     now, then = (json.loads(Path(folder, "model.json").read_text()) for folder in (tmp_path, FOLDER / "gcn"))
-    assert now["recipe"].keys() == then["recipe"].keys()
+    assert now["recipe"].keys() >= then["recipe"].keys()
+    assert now["batches"].keys() == {"batch_size", "fanout"} and now["recipe"].keys().isdisjoint(
+        now["batches"]
+    )
 
 
 @pytest.mark.parametrize("name", ["gcn", "s-gat", "s-bgcn", "gcn-bbgdc"])

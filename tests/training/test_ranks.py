@@ -112,7 +112,9 @@ def check_that_only_the_first_rank_writes(job, graphuq):
     assert "accuracy" in json.loads(job.out[0][job.out[0].index("{") : job.out[0].rindex("}") + 1])
     assert not any((job.folder / name).exists() for name in ("model-1", "predictions-1.csv"))
     assert graphuq(f"predict {job.folder}/model-0 {' '.join(FILES)} -o alone.csv").status == 0
-    pd.testing.assert_frame_equal(pd.read_csv(job.folder / "predictions-0.csv"), pd.read_csv("alone.csv"))
+    shared, alone = pd.read_csv(job.folder / "predictions-0.csv"), pd.read_csv("alone.csv")
+    # `epistemic` is the difference of two entropies near 1, and so has their rounding in float32.
+    pd.testing.assert_frame_equal(shared, alone, atol=1e-7)
 
 
 def check_that_a_killed_rank_ends_the_job_and_torchrun_resumes_it(job):

@@ -22,6 +22,7 @@ class Blend(Method):
     settings = COMMON_SETTINGS | names("hidden dropout lr epochs patience validate_every samples")
     tolerated = names("head select averaging monte_carlo")
     bag_of_words = "tf-idf"
+    title = "the default recipe"
 
     def __init__(self, recipe: Recipe, factory: None = None):
         super().__init__(recipe, factory)
