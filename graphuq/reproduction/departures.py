@@ -9,8 +9,8 @@ def _items(text: str) -> list[str]:
 
 DEPARTURES = {
     S_BGNN: _items("""
-        - The GCNs have the paper's 50 seeds on Cora and Citeseer. Other runs have 10, as the paper's dense
-          graphs do, and the longest have 3. All models meet the same splits.
+        - A full run gives the GCNs the paper's 50 seeds on Cora and Citeseer. It gives other runs 10, as the
+          paper's dense graphs have, and the longest 3. All models meet the same splits.
         - Accuracy on the citation graphs is over their standard 1,000 test nodes. AUROC and AUPR are over
           every node that neither trains nor validates, from which the paper draws 50 random sets of 1,000.
           Dense graphs are scored on all such nodes too.
