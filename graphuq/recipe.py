@@ -89,6 +89,7 @@ class Recipe:
     output: Literal["logits", "log_probs", "probs", "evidence"] = "logits"  # of a wrapped classifier
     init: Literal["glorot", "identity"] = "glorot"
     attention_temperature: float = 1.0
+    output_heads: int = 1
 
     def __post_init__(self) -> None:
         for name in SETTING_TYPES:

@@ -25,6 +25,7 @@ VALUES = {
     "dropout": (0.3, 0.4),
     "features": ("raw", "row"),
     "heads": (2, 4),
+    "output_heads": (2, 4),
     "attention_dropout": (0.1, 0.2),
     "sampling_attention_dropout": (0.1, 0.2),
     "drop": (0.3, 0.4),

@@ -14,10 +14,10 @@ from .stack import Stack, one_hop_a_layer
 
 
 class GAT(Stack):
-    """The heads share the hidden width, and the last layer has one."""
+    """A hidden layer's heads share its width, and the last layer takes the mean of its own."""
 
     settings = Stack.settings | names(
-        "heads attention_dropout sampling_attention_dropout attention_temperature"
+        "heads output_heads attention_dropout sampling_attention_dropout attention_temperature"
     )
     activation = ELU
     ignores_weights = "a GAT weighs edges by attention alone"
@@ -26,10 +26,12 @@ class GAT(Stack):
         return GATConv
 
     def layer(self, depth: int, inputs: int, outputs: int, bias: bool) -> torch.nn.Module:
-        recipe = self.recipe
-        heads = 1 if depth == recipe.layers - 1 else recipe.heads
+        recipe, is_last = self.recipe, depth == self.recipe.layers - 1
+        heads = recipe.output_heads if is_last else recipe.heads
+        concat = not is_last or heads == 1
         drops = {"dropout": recipe.attention_dropout, "sampling_dropout": recipe.sampling_attention_dropout}
-        conv = self.convolution()(inputs, outputs // heads, heads, bias=bias, **drops)
+        width = outputs // heads if concat else outputs
+        conv = self.convolution()(inputs, width, heads, concat, bias=bias, **drops)
         conv.softmax_temperature = recipe.attention_temperature
         return conv
 
@@ -51,10 +53,12 @@ class GAT(Stack):
     def costs(cls, recipe: Recipe, shape: Shape) -> Costs:
         costs = super().costs(recipe, shape)
         hidden, heads = (recipe.hidden, recipe.heads) if recipe.layers > 1 else (0, 0)
+        outputs = recipe.output_heads * shape.classes
         return costs._replace(
-            sample=max((2 if recipe.layers <= 2 else 3) * hidden + 6 * heads, 2 * shape.classes),
+            matrices=[*costs.matrices[:-1], recipe.output_heads * costs.matrices[-1]],
+            sample=max((2 if recipe.layers <= 2 else 3) * hidden + 6 * heads, 2 * outputs),
             kept=(recipe.layers - 1) * (3 * hidden + 4 * heads),
-            passing=max(hidden + 9 * heads + shape.classes, 5 * shape.classes),
+            passing=max(hidden + 9 * heads + outputs, 5 * outputs),
             derived=2 * heads * hidden,  # the attention vectors, as a block matrix
             weightings=0,
         )

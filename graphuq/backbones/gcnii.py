@@ -32,9 +32,9 @@ class GCNII(Stack):
 
     @classmethod
     def costs(cls, recipe: Recipe, shape: Shape) -> Costs:
-        """Backward keeps each convolution's input and its mixture, and renormalising keeps two more."""
+        """Backward keeps each convolution's input and its mixture."""
         costs = super().costs(recipe, shape)
-        return costs._replace(kept=costs.kept + recipe.layers * recipe.hidden * (1 + 2 * recipe.renormalize))
+        return costs._replace(kept=costs.kept + recipe.layers * recipe.hidden)
 
     def layer(self, depth: int, inputs: int, outputs: int, bias: bool) -> torch.nn.Module:
         if depth in (0, self.recipe.layers + 1):

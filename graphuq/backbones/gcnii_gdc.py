@@ -11,6 +11,7 @@ from ..nn.appnp import restarted
 from ..nn.gcn2 import mixing_share, with_identity
 from ..ops.features import Features, linear
 from ..recipe import Recipe
+from .costs import Costs, Shape
 from .gcnii import GCNII, THETA
 from .gdc import MaskedStack, draws_of
 
@@ -32,6 +33,12 @@ class _Convolution(Propagate):
 class MaskedGCNII(MaskedStack, GCNII):
     settings = MaskedStack.settings | GCNII.settings
     graph_layers = slice(1, -1)  # `l2` spares the two linear maps, which GCNII decays far less
+
+    @classmethod
+    def costs(cls, recipe: Recipe, shape: Shape) -> Costs:
+        """Renormalising keeps two more tensors of each convolution."""
+        costs = super().costs(recipe, shape)
+        return costs._replace(kept=costs.kept + 2 * recipe.renormalize * recipe.layers * recipe.hidden)
 
     def convolution(self, depth: int) -> torch.nn.Module:
         return _Convolution(self.recipe, depth)

@@ -30,6 +30,7 @@ _TABLE_6: dict[str | None, Settings] = {
     **dict.fromkeys(_AMAZON, _WIDE | {"dropout": 0.2, "weight_decay": 1e-4, "features": "tf-idf"}),
 }
 _TABLE_7: Settings = _WIDE | {"backbone": "gat", "dropout": 0.6, "teacher_ramp": 50}
+_GAT_ON_PUBMED: Settings = {"weight_decay": 1e-3, "output_heads": 8}  # as in "Graph Attention Networks"
 _ANY_GRAPH: Settings = _WIDE | {"epochs": 1000, "teacher_epochs": 1000, "weight_decay": 1e-4}
 # On many faint features, sharp attention fits the noise before the neighbours' mean shows the class.
 _ANY_GRAPH |= {"attention_temperature": 8.0}
@@ -39,12 +40,14 @@ def _gcn(dataset: str | None, asked: Settings) -> Settings:
     if dataset not in _CITATION:
         return _TABLE_6.get(dataset, _ANY_GRAPH)
     # A strong prior asks for a level of evidence, which a bias can carry. Under a weak one it only drifts.
-    return {"features": "row", "bias": False, "output_bias": asked.get("prior_weight", 0) >= 0.01}
+    # Pubmed's labels are so few that its prior asks for none almost anywhere.
+    has_level = asked.get("prior_weight", 0) >= 0.01 and dataset != "pubmed"
+    return {"features": "row", "bias": False, "output_bias": has_level}
 
 
 def _gat(dataset: str | None, asked: Settings) -> Settings:
     if dataset in _CITATION:
-        return _TABLE_7 | {"features": "row", "weight_decay": 1e-3 if dataset == "pubmed" else 5e-4}
+        return _TABLE_7 | {"features": "row"} | (_GAT_ON_PUBMED if dataset == "pubmed" else {})
     return _TABLE_7 | _gcn(dataset, asked)
 
 
@@ -119,7 +122,8 @@ def _gpn(dataset: str | None, asked: Settings) -> Settings:
     return network | {"select": "loss", "epochs": UNTIL_IT_STOPS, "patience": 50, "validate_every": 1}
 
 
-_REMEDIES = {"init", "attention_temperature"}  # for one backbone's troubles, so another does not miss them
+# For one backbone's troubles, so another does not miss them.
+_REMEDIES = {"init", "attention_temperature", "output_heads"}
 
 DEFAULT = "auto"
 RECIPES = {

@@ -85,11 +85,7 @@ def fit(
     with torch.inference_mode(False), torch.enable_grad():
         data = as_dataset(data, seed=seed)
         recipe = find_recipe(model, data.name, settings)
-        if (
-            saved
-            and saved.job.recipe != recipe
-            and saved.job.recipe == former_recipe(model, data.name, settings)
-        ):
+        if saved and saved.job.recipe == former_recipe(model, data.name, settings):
             recipe = saved.job.recipe
         warn_in_fitting(model, settings, data, checkpoint is None and checkpoint_seconds != SECONDS)
         if data.graph.adjacency.learnt:

@@ -30,8 +30,11 @@ DEPARTURES = {
         - Early stopping looks at validation accuracy every 5 epochs, with a patience of 100.
         - Citation features are divided by their row sums, and Coauthor Physics' stay raw. The Amazon graphs'
           take TF-IDF: on raw words, attention saturates, and a Dirichlet head can lose a class for good.
-        - The GCNs on citation graphs have no bias, except in the output under the strong prior, where it
-          carries the level of evidence. Their weight decay applies to the first layer only.
+        - The GCNs on citation graphs have no bias, as in the authors' code. On Cora and Citeseer the strong
+          prior brings one to the output, where it carries the level of evidence. Weight decay applies to the
+          first layer only.
+        - The GATs on Pubmed average 8 output heads, as in "Graph Attention Networks". That gained a point of
+          validation accuracy; dropping the bias or halving the attention's dropout gained none.
         - The GATs on the dense graphs, which the paper could not run, take Table 6's dropout and weight decay
           and Table 7's attention.
         - Rows of models that graphuq does not implement are left out, and so is GCN*, which the paper quotes.

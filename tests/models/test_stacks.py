@@ -14,6 +14,7 @@ from graphuq.backbones import BACKBONES
 from graphuq.core.keys import as_key
 from graphuq.methods import method_of
 from graphuq.models.catalogue import find_recipe
+from graphuq.models.former import former_recipe
 from graphuq.recipe import Recipe
 
 from ..ops.generated import communities
@@ -79,6 +80,18 @@ def test_the_attention_temperature_divides_the_scores(backbone):
         {name: own / 4 if ".att" in name else own for name, own in tempered.state_dict().items()}
     )
     assert_close(plain(x, gq.Graph(edges, len(x)), as_key(0, x.device)), out)
+
+
+@pytest.mark.parametrize(("backbone", "layer"), [("gat", pyg.GATConv), ("gatv2", pyg.GATv2Conv)])
+def test_the_last_layer_averages_its_heads(backbone, layer):
+    network, x, edges, out = run(backbone=backbone, heads=2, output_heads=5)
+    first, last = map(like, (layer(12, 4, 2), layer(8, 3, 5, concat=False)), network.layers)
+    assert_close(out, last.eval()(torch.nn.functional.elu(first.eval()(x, edges)), edges))
+
+
+def test_pubmeds_output_bias_is_remembered():
+    call = "s-bgcn-t-k", "pubmed", {"prior_weight": 0.1}
+    assert former_recipe(*call).output_bias and not find_recipe(*call).output_bias
 
 
 def test_attention_is_tempered_however_it_is_asked_for():
