@@ -164,6 +164,12 @@ def check_coverage(coverage: float) -> None:
         raise ValueError(f"coverage must lie strictly between 0 and 1, not {coverage}")
 
 
+def conformal_rank(counts: Tensor, coverage: float) -> Tensor:
+    """⌈(count + 1) · coverage⌉, in integers: in floats 100 · 0.07 is above 7, and its ceiling one too many."""
+    meant = Fraction(float(coverage)).limit_denominator(10**9)
+    return (-(-(counts + 1) * meant.numerator // meant.denominator)).clamp(min=1)
+
+
 def conformal_threshold(calibration_scores: Tensor, coverage: float) -> float:
     """The ⌈(n + 1) · coverage⌉-th smallest of n scores, or infinity where there are fewer than that.
 
@@ -180,9 +186,7 @@ def conformal_threshold(calibration_scores: Tensor, coverage: float) -> float:
     check_floats("calibration_scores", calibration_scores, "nodes")
     check_finite("calibration_scores", calibration_scores)
     check_coverage(coverage)
-    # In floats 100 · 0.07 is above 7, and its ceiling one too many.
-    meant = Fraction(float(coverage)).limit_denominator(10**9)
-    rank = max(math.ceil((len(calibration_scores) + 1) * meant), 1)
+    rank = int(conformal_rank(torch.tensor(len(calibration_scores), device="cpu"), coverage))
     if rank > len(calibration_scores):
         return math.inf
     return float(calibration_scores.detach().kthvalue(rank).values)

@@ -40,6 +40,7 @@ LAYERS = [
     "backbones",
     "training",
     "methods",
+    "survey",
     "models",
     "evaluation",
     "reproduction",

@@ -4,16 +4,21 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+from torch import Tensor
 
 from ..core.storage import real_path
 from ..data import Dataset, describe
+from ..evaluation.classes import class_figures
+from ..evaluation.metrics import summarise
 from ..models import fitting
 from ..models.catalogue import DEFAULT, find_recipe
 from ..models.folder import check_destination, is_model_file
+from ..models.model import Model
 from ..preprocessing.scaling import DESCRIPTIONS
 from ..training.checkpoint import SECONDS, read_checkpoint
 from . import files
 from .options import CheckpointSeconds, Device, ModelName, Seed, Settings, parse_settings
+from .tables import plain_console, print_classes
 from .torchrun import as_a_rank
 
 
@@ -70,10 +75,19 @@ def fit(
             print(f"Scaling: {DESCRIPTIONS[fitted.recipe.features]}.")
         for finding in fitted.method.findings(fitted.backbone):
             print(finding)
-        if dataset.val_mask.any():
-            right = fitted.predict(dataset, seed=seed, distributed=ranks.size > 1).label.cpu() == dataset.y
-            print(f"Accuracy on the validation nodes: {right[dataset.val_mask].double().mean():.1%}.")
+        if folds := fitted.method.out_of_fold(fitted.backbone):
+            print("With so few labels, the training and validation nodes took turns at both.")
+            _print_held_out("in that cross-validation", *folds, fitted)
+        elif (validating := dataset.val_mask & (dataset.y < fitted.num_classes)).any():
+            probs = fitted.predict(dataset, seed=seed, distributed=ranks.size > 1).calibrated_probs.cpu()
+            _print_held_out("on the validation nodes", probs[validating], dataset.y[validating], fitted)
         print(f"Saved the model as {output}.")
+
+
+def _print_held_out(where: str, probs: Tensor, labels: Tensor, model: Model) -> None:
+    print(f"Accuracy {where}: {(probs.argmax(1) == labels).double().mean():.1%}.", flush=True)
+    figures = class_figures(probs, labels, model.class_names or range(model.num_classes))
+    print_classes(plain_console(), summarise([figures]), spread=False)
 
 
 def _check_outputs(output: Path, checkpoint: Path | None) -> None:

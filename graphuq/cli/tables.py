@@ -1,12 +1,14 @@
 """Evaluation figures as text."""
 
 from collections.abc import Mapping
+from functools import partial
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from ..evaluation.metrics import COVERAGE
+from ..data.names import listing
+from ..evaluation.classes import COVERAGE
 from ..models.prediction import SCORES
 from ..ops.uncertainty import MEASURES
 
@@ -18,6 +20,14 @@ _TASKS = {
     "ood_auroc": "unseen\nAUROC",
     "ood_aupr": "unseen\nAUPR",
 }
+_BY_CLASS = {
+    "class_share": "share",
+    "class_recall": "recall",
+    "class_auroc": "AUROC",
+    "class_average_precision": "average\nprecision",
+    "class_coverage": "covered\nby sets",
+}
+_NAME_WIDTH = 24
 _SERIES = {
     "pavpu": "PAvPU by threshold",
     "drop_rate": "drop rate by layer",
@@ -38,14 +48,42 @@ def new_table(first: str, *others: str) -> Table:
     return table
 
 
-def print_summary(console: Console, summary: Summary, spread: bool) -> None:
-    def percent(key: str) -> str:
-        if key not in summary:
-            return ""
-        return f"{100 * summary[key]['mean']:.1f}" + (f" ± {100 * summary[key]['std']:.1f}" if spread else "")
+def _percent(summary: Summary, spread: bool, key: str) -> str:
+    if key not in summary:
+        return ""
+    return f"{100 * summary[key]['mean']:.1f}" + (f" ± {100 * summary[key]['std']:.1f}" if spread else "")
 
+
+def print_classes(console: Console, summary: Summary, spread: bool) -> None:
+    percent = partial(_percent, summary, spread)
+    names = [key.partition("/")[2] for key in summary if key.startswith("class_share/")]
+    figures = [figure for figure in _BY_CLASS if any(f"{figure}/{name}" in summary for name in names)]
+    console.print(
+        f"Always answering the commonest class would be right for {percent('majority_accuracy')} %."
+    )
+    table = new_table("class, %", *(_BY_CLASS[figure] for figure in figures))
+    for name in names:
+        table.add_row(_short(name), *(percent(f"{figure}/{name}") for figure in figures))
+    console.print(table)
+    if missed := [name for name in names if summary[f"class_recall/{name}"]["mean"] == 0]:
+        console.print(
+            f"No node of {listing(missed)} was recognised. To find a rare class, sort by its p_ column, or use "
+            "the prediction sets.",
+            soft_wrap=True,
+        )
+
+
+def _short(name: str) -> str:
+    """So that the figures keep their room, and a name cannot steer the terminal."""
+    text = "".join(letter if letter.isprintable() else " " for letter in name)
+    return text if len(text) <= _NAME_WIDTH else f"{text[: _NAME_WIDTH - 3]}..."
+
+
+def print_summary(console: Console, summary: Summary, spread: bool) -> None:
+    percent = partial(_percent, summary, spread)
     if "accuracy" in summary:
         console.print(f"accuracy: {percent('accuracy')} %")
+        print_classes(console, summary, spread)
     tasks = [task for task in _TASKS if f"{task}/entropy" in summary]
     table = new_table("measure, %", *(_TASKS[task] for task in tasks))
     for measure in (*SCORES, *MEASURES):

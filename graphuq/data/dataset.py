@@ -37,6 +37,8 @@ class Dataset:
         calibration_mask: bool [N]; labelled nodes in none of the other masks, or None.
         row_order: int64 [N]; the node that each row of the user's table became, or None if row i is node i.
         reading: How `read_graph` read the data, as plain JSON values; pass it as `like=` to read more.
+        drawn_validation: A checksum of `val_mask` where graphuq split the labels itself. While it matches,
+            the default model may cross-validate, and so train on those nodes too.
 
     Example:
         >>> graph = gq.Graph(torch.tensor([[0, 1], [1, 2]]), 3, undirected=True)
@@ -59,6 +61,7 @@ class Dataset:
     calibration_mask: Tensor | None = None
     row_order: Tensor | None = None
     reading: dict[str, Any] | None = None
+    drawn_validation: str | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.graph, Graph):

@@ -24,6 +24,7 @@ _INDEX = "index.json"
 _CONTENTS = re.compile(r"contents-[0-9a-f]{16}")
 _PER_NODE = ("y", "train_mask", "val_mask", "test_mask", "calibration_mask", "row_order")
 _NAMES = ("ids", "class_names", "feature_names")
+_FACTS = ("name", "reading", "drawn_validation")
 _SPARSE_X = ("x_offsets", "x_columns", "x_values")
 
 
@@ -99,7 +100,7 @@ def write_fields(folder: Path, fields: Mapping[str, Any]) -> None:
     else:
         tensors["x"] = x
     tensors |= {field: fields[field] for field in _PER_NODE if fields[field] is not None}
-    index = {"graph": facts, "features": x.shape[1], "name": fields["name"], "reading": fields["reading"]}
+    index = {"graph": facts, "features": x.shape[1], **{field: fields.get(field) for field in _FACTS}}
     index |= {field: list(map(as_name, fields[field])) for field in _NAMES if fields[field] is not None}
 
     contents, text = f"contents-{secrets.token_hex(8)}", f"{json.dumps(index)}\n".encode()
@@ -124,7 +125,7 @@ def read_fields(folder: Path) -> dict[str, Any]:
                 if not (offsets.dtype == columns.dtype and columns.dtype in (torch.int32, torch.int64)):
                     raise ValueError("x_offsets and x_columns must both be int32 or both int64")
                 x = sparse_features(offsets, columns, values, (graph.num_nodes, index["features"]))
-        fields = {"graph": graph, "x": x, "name": index["name"], "reading": index["reading"]}
+        fields = {"graph": graph, "x": x, **{field: index.get(field) for field in _FACTS}}
     except KeyError as error:
         raise ValueError(f"it is damaged: it lacks {error}") from None
     fields |= {field: tensors.get(field) for field in _PER_NODE}

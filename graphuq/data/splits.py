@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..core.hashing import hash_tensors
 from .dataset import Dataset
 
 TRAIN_PER_CLASS = 20
@@ -56,7 +57,7 @@ def split_for_fitting(
     *,
     seed: int | None,
 ) -> dict[str, Any]:
-    """A `Dataset`'s four masks. Given ones are as for `make_split`, and stay as they are.
+    """A `Dataset`'s fields of its split. Given ones are as for `make_split`, and stay as they are.
 
     The other labelled nodes are shared, class by class, among whichever of the training, validation and
     calibration sets are not given. None is kept for testing.
@@ -69,7 +70,21 @@ def split_for_fitting(
     drawn = {field: torch.zeros_like(y, dtype=torch.bool) for field, mask in masks.items() if mask is None}
     for turn, field in enumerate(turns):
         drawn[field][pool[positions[rank % len(turns) == turn]]] = True
-    return masks | drawn
+    is_all_ours = masks["train_mask"] is None and masks["val_mask"] is None
+    return masks | drawn | {"drawn_validation": hash_tensors([drawn["val_mask"]]) if is_all_ours else None}
+
+
+def is_validation_drawn(data: Dataset) -> bool:
+    """Whether graphuq set the validation nodes aside, and no user."""
+    return data.drawn_validation is not None and data.drawn_validation == hash_tensors([data.val_mask])
+
+
+def dealt(y: Tensor, nodes: Tensor, hands: int, seed: int) -> Tensor:
+    """[N]: deals a mask's nodes out, class by class. Others get −1, and so does a class's only node."""
+    pool = _shuffled_rest(y, [~nodes], seed)
+    positions, _, sizes = _by_class(y[pool])
+    shared = pool[positions[sizes > 1]]
+    return torch.full_like(y, -1).index_put_((shared,), torch.arange(len(shared), device=y.device) % hands)
 
 
 def with_calibration(data: Dataset, seed: int | None) -> Dataset:

@@ -6,18 +6,15 @@ from collections.abc import Iterable, Mapping
 import torch
 from torch import Tensor
 
-from ..calibration import brier, conformal_scores, conformal_threshold, ece, nll
+from ..calibration import brier, ece, nll
 from ..data import Dataset
 from ..diagnostics import pavpu
 from ..models.model import Model
 from ..models.prediction import SCORES, Prediction
 from ..ops.uncertainty import MEASURES
+from .classes import class_figures, ranking_areas, set_figures
 
 PAVPU_THRESHOLDS = (0.5, 0.6, 0.7, 0.8, 0.9)
-COVERAGE = 0.9
-_CALIBRATION_SPLITS = 100
-_MOST_TO_SPLIT = 50_000  # test nodes, which tell the coverage to a tenth of a point
-_FEWEST_TO_CALIBRATE = 9  # with fewer, every set is full
 
 
 def score(prediction: Prediction, data: Dataset) -> dict[str, float]:
@@ -35,7 +32,8 @@ def score(prediction: Prediction, data: Dataset) -> dict[str, float]:
         nodes = test.nonzero()[known, 0]
         probs, truth = prediction.calibrated_probs.cpu()[nodes], labels[nodes]
         figures |= {"ece": ece(probs, truth), "brier": brier(probs, truth), "nll": nll(probs, truth)}
-        figures |= _conformal(probs, truth)
+        names = prediction._class_names or range(probs.shape[1])
+        figures |= class_figures(probs, truth, names) | set_figures(probs, truth, names)
         shares = pavpu(correct, prediction.entropy.cpu()[nodes], PAVPU_THRESHOLDS).tolist()
         figures |= {f"pavpu/{cut}": share for cut, share in zip(PAVPU_THRESHOLDS, shares, strict=True)}
     if prediction.drop_rates is not None:
@@ -65,36 +63,14 @@ def _known_and_correct(prediction: Prediction, data: Dataset, judged: Tensor) ->
     return known, (prediction.label.cpu() == labels)[judged][known]
 
 
-def _conformal(probs: Tensor, labels: Tensor) -> dict[str, float]:
-    """Means over random splits of the test nodes into those that calibrate and those that are judged."""
-    if len(labels) < 2 * _FEWEST_TO_CALIBRATE:
-        return {}
-    generator = torch.Generator().manual_seed(0)
-    if len(labels) > _MOST_TO_SPLIT:
-        chosen = torch.randperm(len(labels), generator=generator)[:_MOST_TO_SPLIT]
-        probs, labels = probs[chosen], labels[chosen]
-    scores = conformal_scores(probs, seed=0)
-    own = scores.gather(1, labels.unsqueeze(1))[:, 0]
-    coverages, sizes = [], []
-    for _ in range(_CALIBRATION_SPLITS):
-        calibrating, judged = torch.randperm(len(labels), generator=generator).chunk(2)
-        threshold = conformal_threshold(own[calibrating], COVERAGE)
-        coverages.append((own[judged] <= threshold).double().mean().item())
-        sizes.append((scores <= threshold)[judged].count_nonzero().item() / len(judged))
-    return {"coverage": statistics.fmean(coverages), "set_size": statistics.fmean(sizes)}
-
-
 def _ranking(task: str, name: str, positive: Tensor, values: Tensor) -> dict[str, float]:
-    from sklearn.metrics import average_precision_score, roc_auc_score
-
-    if positive.all() or not positive.any():
-        return {}
-    order = values.numpy().argsort()  # once, since each of scikit-learn's stable sorts takes far longer
-    truth, ranked = positive.numpy()[order], values.numpy()[order]
-    return {
-        f"{task}_auroc/{name}": float(roc_auc_score(truth, ranked)),
-        f"{task}_aupr/{name}": float(average_precision_score(truth, ranked)),
-    }
+    return dict(
+        zip(
+            (f"{task}_auroc/{name}", f"{task}_aupr/{name}"),
+            ranking_areas(positive, values) or (),
+            strict=False,
+        )
+    )
 
 
 def variation_figures(model: Model) -> dict[str, float]:

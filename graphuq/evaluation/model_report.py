@@ -27,8 +27,6 @@ def model_report(model: Model, data: Dataset, title: str, coverage: float, seed:
             "This is not the graph that the model was fitted to, so its calibration no longer applies."
         )
     measures = {name: getattr(prediction, name) for name in (*SCORES, *MEASURES)}
-    with torch.no_grad():
-        embedding = model.method.embed(model.backbone, model.inputs(data))
     inputs = ReportInputs(
         title=title,
         summary=summary,
@@ -39,7 +37,7 @@ def model_report(model: Model, data: Dataset, title: str, coverage: float, seed:
         labels=labels,
         held_out=torch.tensor([key_of(name) not in used for name in ids]),
         measures={name: values for name, values in measures.items() if values is not None},
-        embedding=embedding,
+        embedding=model.embed(data),
         sets=None if prediction.prediction_set is None else set_texts(prediction.prediction_set, known),
     )
     return render(inputs)

@@ -6,12 +6,14 @@ from .base import Method
 from .blend import Blend
 from .ensemble import Ensemble
 from .gpn import GPN
+from .mixture import Mixture
 from .standard import Standard
 from .wrapped import Wrapped
 
 # A recipe has the first that takes it.
 METHODS: dict[str, type[Method]] = {
     "ensemble": Ensemble,
+    "mixture": Mixture,
     "blend": Blend,
     "gpn": GPN,
     "wrapped": Wrapped,

@@ -2,7 +2,7 @@
 
 import contextlib
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,6 +11,7 @@ from ..backbones.costs import Costs, Shape
 from ..backbones.custom import Factory
 from ..core.initialising import Initialising
 from ..core.keys import Key
+from ..data import Dataset
 from ..graph import Graph
 from ..graph.sampling import Sampler
 from ..nn.modes import seeded
@@ -27,6 +28,14 @@ COMMON_SETTINGS = names("backbone features ensemble")
 Inputs = tuple[Features, Graph]  # scaled, and on the network's device
 
 
+class Known(NamedTuple):
+    """What a model remembers of the nodes of another graph than its own. Classes are [N], and −1 for none."""
+
+    training_labels: Tensor
+    labels: Tensor  # of the validation nodes too
+    is_found: bool  # most of the nodes that it was fitted on are there
+
+
 class Method(ABC):
     """It holds a recipe and no weights: those are the network's, which it builds and is handed back."""
 
@@ -40,6 +49,8 @@ class Method(ABC):
     samples = True  # a prediction draws Monte Carlo samples
     is_random = True  # and they may differ
     stops_early = True  # validation nodes choose the epoch
+    cross_validates = False  # where there are none
+    calibration_samples = 32  # at most
 
     def __init__(self, recipe: Recipe, factory: Factory | None = None):
         self.recipe, self.factory = recipe, factory
@@ -78,6 +89,18 @@ class Method(ABC):
     def initialising(self, seed: int) -> contextlib.AbstractContextManager[Any]:
         """Inside, `build` draws from the seed. A user's code knows only torch's own generator."""
         return Initialising(seed) if self.factory is None else seeded(seed, torch.device("cpu"))
+
+    def split(self, data: Dataset, seed: int) -> Dataset:
+        """With the training and validation nodes that it will use as such."""
+        return data
+
+    def adapted(self, network: Any, inputs: Inputs, known: Known) -> Any:
+        """The network to predict with on another graph than the fitted one. The given one stays as it is."""
+        return network
+
+    def out_of_fold(self, network: Any) -> tuple[Tensor, Tensor] | None:
+        """Just after a cross-validation, the probabilities of its held-out nodes, and their classes."""
+        return None
 
     def per_hop(self, fanout: Any) -> tuple[int, ...]:
         """A fanout for each hop, from the last. It refuses where sampled neighbours would be wrong."""

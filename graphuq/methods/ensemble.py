@@ -12,13 +12,14 @@ from torch.nn import ModuleList
 from ..backbones.costs import Costs, Shape
 from ..backbones.custom import Factory, check_apart
 from ..core.keys import Key
+from ..data import Dataset
 from ..graph import Graph
 from ..graph.sampling import Sampler
 from ..ops import Uncertainty, UncertaintyAccumulator
 from ..recipe import Recipe
 from ..training.loop import History
 from ..training.task import Task
-from .base import MEMBERS, Inputs, Method
+from .base import MEMBERS, Inputs, Known, Method
 
 _AS_ITS_MEMBER = (
     "settings",
@@ -29,6 +30,8 @@ _AS_ITS_MEMBER = (
     "samples",
     "is_random",
     "stops_early",
+    "cross_validates",
+    "calibration_samples",
 )
 _MEANS = "vacuity", "dissonance", "differential_entropy", "epistemic"
 
@@ -93,6 +96,15 @@ class Ensemble(Method):
     def costs(self, shape: Shape, is_sparse: bool) -> Costs:
         costs = self.member.costs(shape, is_sparse)
         return costs._replace(copies=self.recipe.ensemble, held=costs.held + 2 * (shape.classes + 4))
+
+    def split(self, data: Dataset, seed: int) -> Dataset:
+        return self.member.split(data, seed)
+
+    def adapted(self, network: ModuleList, inputs: Inputs, known: Known) -> ModuleList:
+        return ModuleList(self.member.adapted(member, inputs, known) for member in network)
+
+    def out_of_fold(self, network: ModuleList) -> tuple[Tensor, Tensor] | None:
+        return self.member.out_of_fold(network[0])
 
     def per_hop(self, fanout: Any) -> tuple[int, ...]:
         return self.member.per_hop(fanout)

@@ -18,7 +18,7 @@ from ..preprocessing.scaling import Scaler
 from ..recipe import Recipe, names
 from ..training.loop import History
 from ..training.task import Task
-from .base import TRAINING, Inputs, Method
+from .base import TRAINING, Inputs, Known, Method
 from .blend.context import scaled_homophily
 from .blend.detector import Detector
 from .blend.ood import scorer_floats
@@ -107,6 +107,9 @@ class Wrapped(Method):
         self, network: Wrapper, inputs: Inputs, measures: Uncertainty, confidence: Tensor
     ) -> tuple[Tensor, Tensor]:
         return network.scores(*network.scaled(inputs), measures, confidence)
+
+    def adapted(self, network: Wrapper, inputs: Inputs, known: Known) -> Wrapper:
+        return network.adapted(*network.scaled(inputs), known)
 
     def embed(self, network: Wrapper, inputs: Inputs) -> Tensor:
         with network.classifier.predicting() as classifier:

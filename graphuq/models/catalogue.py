@@ -110,9 +110,13 @@ def _gcnii(dataset: str | None, asked: Settings) -> Settings:
     )
 
 
-def _auto(dataset: str | None, asked: Settings) -> Settings:
+def _blend(dataset: str | None, asked: Settings) -> Settings:
     """The same for every graph."""
     return {"backbone": "blend", "hidden": 32, "dropout": 0.3, "lr": 0.02, "epochs": 150, "patience": 40}
+
+
+def _auto(dataset: str | None, asked: Settings) -> Settings:
+    return _blend(dataset, asked) | {"backbone": "mixture"}
 
 
 def _gpn(dataset: str | None, asked: Settings) -> Settings:
@@ -125,9 +129,12 @@ def _gpn(dataset: str | None, asked: Settings) -> Settings:
 # For one backbone's troubles, so another does not miss them.
 _REMEDIES = {"init", "attention_temperature", "output_heads"}
 
+_EXPERTS: Settings = _DIRICHLET | _SAMPLED | {"select": "loss", "samples": 32}
+
 DEFAULT = "auto"
 RECIPES = {
-    DEFAULT: (_auto, _DIRICHLET | _SAMPLED | {"select": "loss", "samples": 32}),
+    DEFAULT: (_auto, _EXPERTS),
+    "blend": (_blend, _EXPERTS),
     "gcn": (_gcn, {}),
     "gcn-drop": (_gcn, _SAMPLED),
     "s-gcn": (_gcn, _DIRICHLET),

@@ -91,6 +91,7 @@ def fit(
         if data.graph.adjacency.learnt:
             raise ValueError("fit does not learn edge weights: build the Graph from edge_weight.detach()")
         key = as_key(seed, target)
+        data = method_of(recipe, factory).split(data, key.torch_seed())
         check_fitting(recipe, data, key.seed.device, checkpoint=path is not None)
         fingerprint = graph_fingerprint(data)
         job = Job(int(key.seed), recipe, fingerprint, labels_fingerprint(data))

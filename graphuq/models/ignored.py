@@ -77,7 +77,9 @@ RULES = (
         "nothing is dropped at prediction, so all samples are alike",
     ),
 )
-WITHOUT_VALIDATION = (Rule("select patience", lambda r, m: m.stops_early, "no node validates"),)
+WITHOUT_VALIDATION = (
+    Rule("select patience", lambda r, m: m.stops_early and not m.cross_validates, "no node validates"),
+)
 
 
 def ignored_settings(recipe: Recipe, names: Iterable[str], validated: bool = True) -> dict[str, str]:

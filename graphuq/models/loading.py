@@ -17,8 +17,10 @@ from ..core.notices import warn
 from ..data.names import Name
 from ..methods import method_of
 from ..recipe import Recipe
+from ..survey import Survey
+from .calibrating import Calibration
 from .folder import read_folder
-from .model import NAMES, SAVED, Calibration, Model
+from .model import NAMES, SAVED, SURVEY, Model
 
 
 @fork_safe
@@ -41,6 +43,9 @@ def load_model(
     folder, target = Path(path).expanduser(), check_device(device)
     factory = None if backbone is None else custom.checked_factory(backbone)
     description, tensors = read_folder(folder)
+    surveyed = {
+        name.removeprefix(SURVEY): tensors.pop(name) for name in list(tensors) if name.startswith(SURVEY)
+    }
     with _as_damage(folder):
         recipe = Recipe(**description["recipe"], **description.get("batches", {}))
         method, sizes = method_of(recipe, factory), (description["num_features"], description["num_classes"])
@@ -64,6 +69,8 @@ def load_model(
             setattr(model, name, tuple(value) if name in NAMES and value is not None else value)
         model.calibration, model.initial_seed = Calibration(**description["calibration"]), seed
         _check_loaded(model)
+        if surveyed or "survey" in description:
+            model.keep_survey(Survey.restored(description["survey"], surveyed, *sizes))
     return model.to(target).eval()
 
 

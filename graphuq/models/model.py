@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-import math
 import os
 import warnings
 from collections.abc import Sequence
@@ -15,58 +14,31 @@ import torch
 from torch import Tensor
 
 from ..backbones.custom import Factory, answer_of, outline_of
-from ..calibration import ApsScores, check_coverage, fit_temperature, threshold_or_warning
+from ..calibration import check_coverage, fit_temperature
 from ..core.checks import check_count
-from ..core.class_checks import checked_nodes
 from ..core.forks import fork_safe
 from ..core.hashing import hash_tensors
 from ..core.keys import Key, as_key
 from ..core.ranks import Ranks, join_ranks_beside
-from ..core.rows import by_rows
 from ..data import Dataset, align_features, as_dataset, read_graph
 from ..data.names import Name
 from ..data.reader import is_networkx
 from ..graph import Graph
 from ..methods import Method, method_of
-from ..methods.base import CALIBRATING, CONFORMING, PREDICTING
+from ..methods.base import CALIBRATING, CONFORMING, PREDICTING, Inputs, Known
 from ..methods.monte_carlo import sharing_samples
 from ..ops.features import Features
 from ..preprocessing.scaling import Scaler
 from ..recipe import BATCH_DEFAULTS, EVERY_NEIGHBOUR, Recipe
+from ..survey import Sighting, Survey
+from ..survey.known import VALIDATION, Found
+from .calibrating import Calibration
 from .fingerprint import graph_fingerprint, is_same_graph
 from .folder import write_folder
 from .ignored import warn_in_predicting
 from .memory import check_predicting
 from .prediction import Prediction
-
-_CALIBRATION_SAMPLES = 32
-
-
-@dataclasses.dataclass
-class Calibration:
-    """What the held-out nodes taught, on the data with this fingerprint."""
-
-    fingerprint: str | None = None
-    temperature: float = 1.0
-    # Of each calibration node; None if the data had no calibration mask.
-    nodes: list[int] | None = None
-    labels: list[int] | None = None
-    scores: list[float] | None = None
-
-    def check(self, num_classes: int) -> None:
-        """For values that come from a file."""
-        if not isinstance(self.fingerprint, str | None):
-            raise ValueError("its fingerprint is not text")
-        if not 0 < self.temperature < math.inf:
-            raise ValueError(f"its temperature is {self.temperature}")
-        if self.scores is not None and not all(
-            type(node) is type(label) is int
-            and node >= 0
-            and 0 <= label < num_classes
-            and math.isfinite(score)
-            for node, label, score in zip(self.nodes or (), self.labels or (), self.scores, strict=True)
-        ):
-            raise ValueError("a calibration node has an impossible number, label or score")
+from .sets import label_scores, p_values
 
 
 class Model(torch.nn.Module):
@@ -92,6 +64,7 @@ class Model(torch.nn.Module):
 
     # Of its weights. A user's module may draw what no state_dict holds, so it is built alike.
     initial_seed = 0
+    survey: Survey | None = None  # a model of version 0.1 has none
 
     def __init__(self, recipe: Recipe, num_features: int, num_classes: int, factory: Factory | None = None):
         super().__init__()
@@ -136,9 +109,10 @@ class Model(torch.nn.Module):
 
         Args:
             data: a `Dataset`, PyG `Data` or NetworkX graph with the features that the model was fitted to.
+                It may have grown since: the labelled nodes are found again by their ids.
             samples: by default the recipe's. Memory does not grow with it, and a model that does not
                 sample makes one pass whatever it is.
-            coverage: how often a prediction set should hold the true class. Unseen classes void this.
+            coverage: how often a prediction set should hold the true class, for each known class.
             seed: without one, torch's generator supplies it.
             fanout: have each sample draw this many neighbours of each node anew, or a number per hop; −1
                 is all. Then every model samples. Sets keep their coverage, but the temperature behind
@@ -167,15 +141,11 @@ class Model(torch.nn.Module):
         sampler = None
         if hops is not None and set(hops) != {EVERY_NEIGHBOUR}:
             sampler = method.sampler(data.graph, hops, self.device)
+        network, sighting, applies = self._situated(data, inputs, fingerprint)
         with sharing_samples(ranks):
-            measures = method.measure(self.backbone, inputs, key.child(PREDICTING), samples, sampler)
-        calibrated = self._calibrated(measures.probs)
-        label = measures.probs.argmax(1)
-        confidence = calibrated.gather(1, label.unsqueeze(1))[:, 0]
-        error_score, ood_score = method.scores(self.backbone, inputs, measures, confidence)
-
-        fitted = self.calibration.fingerprint
-        applies = fitted is None or is_same_graph(fitted, fingerprint, data)
+            measures = method.measure(network, inputs, key.child(PREDICTING), samples, sampler)
+        calibrated, label, confidence = self._decided(measures.probs)
+        error_score, ood_score = method.scores(network, inputs, measures, confidence)
         if not applies:
             warnings.warn(
                 "this graph or its features differ from those that the model was fitted to, so its "
@@ -187,7 +157,7 @@ class Model(torch.nn.Module):
             label=label,
             calibrated_probs=calibrated,
             confidence=confidence,
-            prediction_set=self._sets(calibrated, key, coverage, applies),
+            prediction_set=self._sets(calibrated, sighting, key, coverage, applies),
             error_score=error_score,
             ood_score=ood_score,
             calibration_applies=applies,
@@ -195,6 +165,8 @@ class Model(torch.nn.Module):
             _ids=data.ids,
             _class_names=self.class_names,
             _row_order=data.row_order,
+            ood_p_value=sighting and self._p_values(ood_score, sighting.reference),
+            anomaly_score=sighting and sighting.anomaly_score.to(ood_score, copy=True),
         )
 
     @fork_safe
@@ -214,7 +186,23 @@ class Model(torch.nn.Module):
         description["batches"] = {name: description["recipe"].pop(name) for name in BATCH_DEFAULTS}
         if outline := outline_of(self):
             description["module"] = {"seed": self.initial_seed, "outline": outline, "answer": answer_of(self)}
-        write_folder(Path(path).expanduser(), description, self.state_dict())
+        tensors = self.state_dict()
+        if self.survey is not None:
+            description["survey"] = self.survey.description()
+            tensors |= self.survey.state_dict(prefix=SURVEY)
+        write_folder(Path(path).expanduser(), description, tensors)
+
+    def keep_survey(self, survey: Survey) -> None:
+        """For graphuq's own use. As a submodule it would be moved, cast and added to `state_dict`."""
+        vars(self)["survey"] = survey
+
+    @torch.no_grad()
+    def embed(self, data: Dataset) -> Tensor:
+        """For graphuq's own use: a vector per node, to draw maps of."""
+        inputs = self.inputs(data := self._aligned(data))
+        with warnings.catch_warnings(action="ignore"):  # those of `predict`
+            network, *_ = self._situated(data, inputs, graph_fingerprint(data))
+        return self.method.embed(network, inputs)
 
     def inputs(self, data: Dataset) -> tuple[Features, Graph]:
         """For graphuq's own use: the scaled features and the graph, on the model's device."""
@@ -225,22 +213,22 @@ class Model(torch.nn.Module):
     def calibrate(
         self, data: Dataset, inputs: tuple[Features, Graph], key: Key, fingerprint: str | None = None
     ) -> None:
-        """For `fit` and `wrap`: the temperature from the validation nodes, then the conformal scores."""
-        samples = min(self.recipe.samples, _CALIBRATION_SAMPLES)
-        probs = self.method.measure(self.backbone, inputs, key.child(CALIBRATING), samples).probs
-
-        def known(mask: Tensor) -> tuple[Tensor, Tensor]:
-            nodes = (mask & (data.y < self.num_classes)).nonzero()[:, 0]
-            return nodes.to(self.device), data.y[nodes].to(self.device)
-
-        nodes, labels = known(data.val_mask)
-        temperature = fit_temperature(probs[nodes].log_(), labels)
+        """For `fit` and `wrap`: the temperature from the validation nodes, then the held-out nodes' scores."""
+        self.keep_survey(survey := Survey.of(data, self.num_classes))
+        method, sighting = self.method, survey.own_graph()
+        samples = min(self.recipe.samples, method.calibration_samples)
+        measures = method.measure(self.backbone, inputs, key.child(CALIBRATING), samples)
+        nodes, labels, _ = survey.known.found(survey.known.nodes, VALIDATION)
+        temperature = fit_temperature(measures.probs[nodes.to(self.device)].log_(), labels.to(self.device))
         self.calibration = Calibration(fingerprint or graph_fingerprint(data), temperature)
+
+        calibrated, _, confidence = self._decided(measures.probs)
+        ood_score = method.scores(self.backbone, inputs, measures, confidence)[1]
+        survey.ood_scores = ood_score[sighting.reference.nodes.to(self.device)].cpu()
         if data.calibration_mask is not None:
-            nodes, labels = known(data.calibration_mask)
-            scores = ApsScores(self._calibrated(probs), key.child(CONFORMING).torch_seed())
+            nodes, labels, _ = sighting.calibration
             self.calibration.nodes, self.calibration.labels = nodes.tolist(), labels.tolist()
-            self.calibration.scores = scores.of(nodes, labels).tolist()
+            self.calibration.scores = label_scores(calibrated[nodes.to(self.device)].cpu(), labels).tolist()
 
     def _agreed(self, ranks: Ranks, key: Key, seed: int | None, fingerprint: str, **options: Any) -> Key:
         """The key, which is rank 0's where there is no seed, once it is sure that all have the same job."""
@@ -257,22 +245,43 @@ class Model(torch.nn.Module):
             raise ValueError(f"the model takes {self.num_features} features, but the data has {x.shape[1]}")
         return data if x is data.x else dataclasses.replace(data, x=x, feature_names=self.feature_names)
 
-    def _calibrated(self, probs: Tensor) -> Tensor:
-        return by_rows(lambda rows: (rows.log() / self.calibration.temperature).softmax(1), probs)
+    def _situated(self, data: Dataset, inputs: Inputs, fingerprint: str) -> tuple[Any, Sighting | None, bool]:
+        """The network for this graph, what the survey sees in it, and whether the calibration applies."""
+        fitted = self.calibration.fingerprint
+        is_same = fitted is None or is_same_graph(fitted, fingerprint, data)
+        if self.survey is None:
+            return self.backbone, None, is_same
+        if is_same:
+            return self.backbone, self.survey.own_graph(), True
+        sighting, (training, labels, is_found) = self.survey.other_graph(data)
+        known = Known(training.to(self.device), labels.to(self.device), is_found)
+        return self.method.adapted(self.backbone, inputs, known), sighting, sighting.calibration.is_most
 
-    def _sets(self, calibrated: Tensor, key: Key, coverage: float, applies: bool) -> Tensor | None:
-        saved = self.calibration
-        if saved.scores is None:
+    def _decided(self, probs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The calibrated probabilities, the label and the confidence in it."""
+        calibrated, label = self.calibration.tempered(probs), probs.argmax(1)
+        return calibrated, label, calibrated.gather(1, label.unsqueeze(1))[:, 0]
+
+    def _sets(
+        self, calibrated: Tensor, sighting: Sighting | None, key: Key, coverage: float, applies: bool
+    ) -> Tensor | None:
+        if self.calibration.scores is None:
             return None
-        scores = ApsScores(calibrated, key.child(CONFORMING).torch_seed())
-        if applies and saved.nodes:  # these very scores are exchangeable, whatever the seed and the samples
-            nodes = checked_nodes(saved.nodes, len(calibrated), self.device)
-            own = scores.of(nodes, nodes.new_tensor(saved.labels))
-        else:
-            own = torch.tensor(saved.scores, dtype=torch.float64)
-        threshold = threshold_or_warning(own, coverage, stacklevel=6)
-        return scores.map(lambda rows: rows <= threshold)
+        if sighting is None:
+            return self.calibration.aps_sets(
+                calibrated, key.child(CONFORMING).torch_seed(), applies, coverage
+            )
+        names = self.class_names or range(self.num_classes)
+        return self.calibration.sets(calibrated, sighting.calibration, names, coverage)
+
+    def _p_values(self, ood_score: Tensor, found: Found) -> Tensor | None:
+        assert self.survey is not None
+        reference = (
+            ood_score[found.nodes.to(self.device)] if found.is_most else self.survey.ood_scores.to(ood_score)
+        )
+        return p_values(ood_score, reference) if len(reference) else None
 
 
+SURVEY = "survey."  # starts the names of its tensors in a saved model
 NAMES = ("class_names", "feature_names", "fitted_on")
 SAVED = ("num_features", "num_classes", "epoch", "history", "reading", *NAMES)

@@ -36,8 +36,13 @@ class Prediction(Uncertainty):
         prediction_set: bool [N, K]; None if the data had no calibration mask.
         error_score: higher where the label is likelier to be wrong.
         ood_score: higher where the node is likelier to be of an unseen class.
-        calibration_applies: False for a graph or features other than the model was fitted to.
+        calibration_applies: False for another graph than the fitted one, unless its calibration nodes were
+            found there.
         drop_rates: one per layer, where they are learnt.
+        ood_p_value: the share of held-out labelled nodes with an `ood_score` as high. Of the nodes of known
+            classes, 5% are at 0.05 or below. None if no node was held out.
+        anomaly_score: higher where the node's features or edges are unlike the fitted graph's. Like the last,
+            it is None for a model of version 0.1.
 
     >>> data = gq.synthetic_graph(200, 1000, 8, 3)
     >>> result = gq.fit(data, "s-bgcn", seed=0, epochs=10).predict(data, samples=20)
@@ -56,6 +61,8 @@ class Prediction(Uncertainty):
     _ids: Sequence[Name] | None = field(repr=False)
     _class_names: Sequence[Name] | None = field(repr=False)
     _row_order: Tensor | None = field(repr=False)
+    ood_p_value: Tensor | None = None
+    anomaly_score: Tensor | None = None
 
     def to_frame(self) -> pd.DataFrame:
         """A row per node, in the order of the node table, with ids and labels as they were given.
@@ -74,9 +81,14 @@ class Prediction(Uncertainty):
             "confidence": self.confidence.cpu().numpy(),
             "prediction_set": None if self.prediction_set is None else set_texts(self.prediction_set, names),
         }
-        for name in (*SCORES, *MEASURES):
+        for name in (*SCORES, *MEASURES, "ood_p_value", "anomaly_score"):
             values = getattr(self, name)
             columns[name] = np.nan if values is None else values.cpu().numpy()
+        for name, probs in zip(names, self.calibrated_probs.t().cpu().numpy(), strict=True):
+            title = f"p_{name}"
+            while title in columns:  # the number 1 and the text "1"
+                title += "_"
+            columns[title] = probs
         frame = pd.DataFrame(columns)
         for name in ("id", "prediction"):
             if len(set(map(type, frame[name]))) == 1:

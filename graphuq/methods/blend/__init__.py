@@ -1,4 +1,4 @@
-"""The default recipe's method: two small evidential experts, mixed on validation nodes."""
+"""Two small evidential experts, mixed on validation nodes."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ from ...preprocessing.scaling import LARGE_BYTES
 from ...recipe import Recipe, names
 from ...training.loop import History
 from ...training.task import Task
-from ..base import COMMON_SETTINGS, TRAINING, Inputs, Method
+from ..base import COMMON_SETTINGS, TRAINING, Inputs, Known, Method
 from .context import EDGES_AT_ONCE
 from .fitting import fit_experts
 from .network import Experts
@@ -22,7 +22,6 @@ class Blend(Method):
     settings = COMMON_SETTINGS | names("hidden dropout lr epochs patience validate_every samples")
     tolerated = names("head select averaging monte_carlo")
     bag_of_words = "tf-idf"
-    title = "the default recipe"
 
     def __init__(self, recipe: Recipe, factory: None = None):
         super().__init__(recipe, factory)
@@ -47,6 +46,9 @@ class Blend(Method):
         self, network: Experts, inputs: Inputs, measures: Uncertainty, confidence: Tensor
     ) -> tuple[Tensor, Tensor]:
         return network.scores(*inputs, measures, confidence)
+
+    def adapted(self, network: Experts, inputs: Inputs, known: Known) -> Experts:
+        return network.adapted(*inputs, known)
 
     def embed(self, network: Experts, inputs: Inputs) -> Tensor:
         return network.embed(*inputs)

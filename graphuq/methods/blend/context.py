@@ -1,4 +1,4 @@
-"""A graph as the default recipe sees it: centred features, degrees, and homophily."""
+"""A graph as the experts see it: centred features, degrees, and homophily."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from ...ops.dense import transposed_product
 from ...ops.features import DenseFeatures, Features, SparseFeatures, dropout, linear
 
 EDGES_AT_ONCE = 1 << 22
+FEW_EDGES = 50  # between labelled nodes: with fewer, validation gets to overrule the homophily they suggest
 _WORD_DROP = 0.6
 _HOPS, _ONWARD = 8, 0.9  # of personalised PageRank, at full homophily
 

@@ -1,6 +1,8 @@
 """Error and OOD scores for any classifier's measures, from the features and the edges."""
 
+import copy
 import math
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -12,6 +14,7 @@ from ...ops.aggregation import masked_product
 from ...ops.features import Features
 from ...preprocessing.scaling import Standardiser
 from ...recipe import Recipe
+from ..base import Known
 from .context import Context, log_degrees, mean_row
 from .ood import OODScorer
 
@@ -44,8 +47,22 @@ class Detector(torch.nn.Module):
         return Context(x, self.mean, self.gain, graph, degrees, float(self.trust))
 
     def fit_scorer(self, context: Context, labels: Tensor, measures: Uncertainty, key: Key) -> None:
-        self.novelty.fit(context, labels, torch.Generator().manual_seed(key.child(2).torch_seed()))
+        self.novelty.fit(context, labels, key.child(2).torch_seed())
         self.signs.fit(self.ood_signals(context, measures))
+
+    def adapted(self, x: Features, graph: Graph, known: Known) -> Self:
+        """With the scorer fitted anew: a class that has just arrived is in none of the old components."""
+        shared = {id(part): part for part in self.children() if part is not self.novelty}
+        own = copy.deepcopy(self, shared)
+        if known.is_found:
+            own.novelty.fit(self.context(x, graph), known.labels, seed=0)
+        return own
+
+    def unfamiliarity(self, context: Context) -> Tensor:
+        """[N]: the part of the OOD score that owes nothing to a classifier."""
+        signals = self.signs(torch.nn.functional.pad(self.novelty(context), (0, 1)))[:, :-1]
+        beyond = _EXTRAPOLATION_WEIGHT * self.novelty.extrapolation(context)
+        return signals @ signals.new_tensor(_SIGNAL_WEIGHTS[:-1]) + beyond
 
     def ood_signals(self, context: Context, measures: Uncertainty) -> Tensor:
         """[N, 3], each higher for an unseen class."""

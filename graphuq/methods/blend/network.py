@@ -1,4 +1,4 @@
-"""The default recipe's network.
+"""The network of `blend`.
 
 One expert reads a node's own features, and propagates its logits as far as the graph is homophilous. The
 other reads the neighbourhood, and learns whatever that says about the class, be it agreement or not.
@@ -23,7 +23,7 @@ from .detector import Detector
 _NODE_DROP = 0.5
 
 
-def _glorot(inputs: int, outputs: int) -> torch.nn.Linear:
+def glorot(inputs: int, outputs: int) -> torch.nn.Linear:
     layer = torch.nn.Linear(inputs, outputs)
     torch.nn.init.xavier_uniform_(layer.weight)
     torch.nn.init.zeros_(layer.bias)
@@ -33,9 +33,12 @@ def _glorot(inputs: int, outputs: int) -> torch.nn.Linear:
 class Expert(torch.nn.Module, ABC):
     """Two weights. `encode` runs once per prediction, and `decode` once per sample."""
 
+    precision: float  # of a Gaussian prior on the weights: their decay is this over the number of labels
+    is_consistent = False  # it learns from its own answers too, as far as the graph is homophilous
+
     def __init__(self, recipe: Recipe, num_features: int, outputs: int):
         super().__init__()
-        self.first, self.last = _glorot(num_features, recipe.hidden), _glorot(recipe.hidden, outputs)
+        self.first, self.last = glorot(num_features, recipe.hidden), glorot(recipe.hidden, outputs)
         self.dropout = recipe.dropout
 
     def forward(self, context: Context, key: Key | None = None) -> Tensor:
@@ -57,6 +60,8 @@ class Expert(torch.nn.Module, ABC):
 class APPNPExpert(Expert):
     """An MLP and then PageRank, as in "Predict then Propagate". Without homophily it is the MLP alone."""
 
+    precision, is_consistent = 0.3, True
+
     def encode(self, context: Context, key: Key | None) -> Tensor:
         return context.project(self.first.weight, key).add_(self.first.bias)
 
@@ -70,9 +75,11 @@ class APPNPExpert(Expert):
 class GCNExpert(Expert):
     """A two-layer GCN that also sees degrees, and whose last layer weighs a node and its neighbours apart."""
 
+    precision = 0.03
+
     def __init__(self, recipe: Recipe, num_features: int, num_classes: int):
         super().__init__(recipe, num_features, 2 * num_classes)
-        self.structure = _glorot(2, recipe.hidden)
+        self.structure = glorot(2, recipe.hidden)
 
     def encode(self, context: Context, key: Key | None) -> Tensor:
         around = context.convolve(context.project(self.first.weight, key))

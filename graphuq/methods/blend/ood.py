@@ -14,7 +14,7 @@ from ...core.rows import by_rows
 from ...ops.features import DenseFeatures, densified
 from .context import Context, summing_over_nodes
 
-_COMPONENTS, _ITERATIONS = 48, 3
+COMPONENTS, _ITERATIONS = 48, 3
 _ANCHORS, _SHARPNESS = 512, 8.0
 _NODES_AT_ONCE = 4096
 
@@ -28,14 +28,15 @@ class OODScorer(torch.nn.Module):
 
     def __init__(self, num_features: int, num_classes: int):
         super().__init__()
-        components = min(_COMPONENTS, num_features)
+        components = min(COMPONENTS, num_features)
         self.register_buffer("directions", torch.zeros(components, num_features))
         self.register_buffer("prototypes", torch.zeros(num_classes, components + 2))
         self.register_buffer("anchors", torch.zeros(_ANCHORS, components + 2))
         self.register_buffer("coverage", torch.zeros(_ANCHORS))
         self.register_buffer("reach", torch.zeros(()))
 
-    def fit(self, context: Context, labels: Tensor, generator: torch.Generator) -> None:
+    def fit(self, context: Context, labels: Tensor, seed: int) -> None:
+        generator = torch.Generator().manual_seed(seed)
         self.directions.copy_(torch.randn(self.directions.shape, generator=generator, dtype=torch.float32))
         sum_over_nodes = summing_over_nodes(context.x)
         for _ in range(_ITERATIONS):  # subspace iteration
@@ -74,7 +75,7 @@ class OODScorer(torch.nn.Module):
 
 def scorer_floats(nodes: int, features: int) -> tuple[int, int]:
     """The principal components; and they with the nodes' places along them, or the anchors near each."""
-    components = min(_COMPONENTS, features)
+    components = min(COMPONENTS, features)
     directions, places = components * features, components * nodes
     return directions, max(
         directions + 4 * places, 2 * places + _ANCHORS * min(2 * nodes, 3 * _NODES_AT_ONCE)

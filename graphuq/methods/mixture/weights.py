@@ -1,0 +1,47 @@
+"""How much each expert counts."""
+
+import torch
+from torch import Tensor
+
+from ...core.temperature import best_temperature
+
+_WEIGHT_PRECISION, _OFFSET_PRECISION = 10.0, 2.0
+_NODES_PER_DOUBT = 20  # held-out nodes, for each unit by which they may move an expert's temperature
+_NEGLIGIBLE = 0.02  # a share that is not worth an expert's time in every prediction
+_LEAST_LOG_PROB = -20.0  # so that no expert alone can rule a class out
+
+
+def opinion(logits: Tensor) -> Tensor:
+    return logits.log_softmax(-1).clamp_(min=_LEAST_LOG_PROB)
+
+
+def fit_weights(opinions: Tensor, labels: Tensor, prior: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """For the logits Σ weight · opinion + offset, from the held-out nodes' opinions [experts, nodes, K].
+
+    Returns the weights, the offsets, and the experts' shares once each is at its own best temperature. The
+    shares stay near the prior where the nodes are few. The offsets correct for training nodes that were not
+    drawn in the classes' true proportions.
+    """
+    opinions, labels, prior = opinions.cpu().double(), labels.cpu(), prior.double() / prior.sum()
+    bound = 1 + len(labels) / _NODES_PER_DOUBT
+    temperatures = torch.stack([best_temperature(own, labels) for own in opinions]).clamp_(1 / bound, bound)
+    opinions /= temperatures.view(-1, 1, 1)
+    roots, offset = prior.sqrt().requires_grad_(), opinions.new_zeros(opinions.shape[2], requires_grad=True)
+    optimiser = torch.optim.LBFGS([roots, offset], max_iter=60, line_search_fn="strong_wolfe")
+
+    def posterior() -> Tensor:
+        optimiser.zero_grad()
+        shares = roots.square()
+        logits = torch.tensordot(shares, opinions, 1) + offset
+        loss = torch.nn.functional.cross_entropy(logits, labels, reduction="sum")
+        loss += (
+            _WEIGHT_PRECISION * (shares - prior).square().sum() + _OFFSET_PRECISION * offset.square().sum()
+        ) / 2
+        loss.backward()
+        return loss
+
+    with torch.enable_grad():
+        optimiser.step(posterior)
+    shares = roots.detach().square()
+    shares *= shares >= _NEGLIGIBLE * shares.sum()
+    return shares / temperatures, offset.detach(), shares / shares.sum()

@@ -1,0 +1,74 @@
+"""The labelled nodes that a model was fitted with, and finding them again in another graph."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..core.resizing import register_resizable
+from ..data import Dataset
+from ..data.names import Name, key_of
+
+TRAINING, VALIDATION, CALIBRATION = range(3)
+MARKS = 2
+_MOST = 0.5
+_UNCHANGED = 0.9  # the share of nodes without ids whose features must be as they were
+
+
+class Found(NamedTuple):
+    nodes: Tensor  # in the graph at hand
+    labels: Tensor
+    is_most: bool  # of those that were sought. None of none is not
+
+
+class KnownNodes(torch.nn.Module):
+    nodes: Tensor
+    labels: Tensor
+    roles: Tensor
+    marks: Tensor  # a few numbers from each one's features
+    ids: Sequence[Name] | None = None
+
+    def __init__(self) -> None:
+        super().__init__()
+        integers = {name: torch.zeros(0, dtype=torch.int64) for name in ("nodes", "labels", "roles")}
+        register_resizable(self, **integers, marks=torch.zeros(0, MARKS, dtype=torch.float32))
+
+    def fit(self, data: Dataset, classes: int, marks: Tensor) -> None:
+        roles = torch.full_like(data.y, -1)
+        for role, mask in enumerate((data.train_mask, data.val_mask, data.calibration_mask)):
+            if mask is not None:
+                roles.masked_fill_(mask & (data.y < classes), role)
+        nodes = (roles >= 0).nonzero()[:, 0]
+        self.nodes, self.labels, self.roles, self.marks = (
+            part.cpu() for part in (nodes, data.y[nodes], roles[nodes], marks[nodes])
+        )
+        self.ids = None if data.ids is None else [data.ids[node] for node in self.nodes.tolist()]
+
+    def places(self, ids: Sequence[Name] | None, marks: Tensor) -> Tensor:
+        """Where each is in another graph, or −1. Without ids, a graph can only have grown at its end."""
+        if self.ids is not None and ids is not None:
+            place = {key_of(name): node for node, name in enumerate(ids)}
+            return torch.tensor([place.get(key_of(name), -1) for name in self.ids], dtype=torch.int64)
+        if self.ids is None and ids is None and self.nodes.max() < len(marks):
+            now = marks[self.nodes.to(marks.device)].cpu()
+            if torch.isclose(now, self.marks, rtol=1e-3, atol=1e-4).all(1).float().mean() >= _UNCHANGED:
+                return self.nodes
+        return torch.full_like(self.nodes, -1)
+
+    def found(self, places: Tensor, *roles: int) -> Found:
+        sought = torch.isin(self.roles, torch.tensor(roles))
+        there = sought & (places >= 0)
+        return Found(places[there], self.labels[there], bool(there.sum() > _MOST * sought.sum()))
+
+    def check(self, nodes: int, classes: int) -> None:
+        """For values that come from a file."""
+        columns = self.nodes, self.labels, self.roles
+        lengths = {len(part) for part in (*columns, self.marks, self.ids) if part is not None}
+        in_range = (
+            ((own >= 0) & (own < end)).all() for own, end in zip(columns, (nodes, classes, 3), strict=True)
+        )
+        if lengths != {max(len(self.nodes), 1)} or not all(in_range):
+            raise ValueError("a labelled node has an impossible number, label or role")
+        if not all(isinstance(name, Name) for name in self.ids or ()):
+            raise ValueError("a name is neither text nor a number")
