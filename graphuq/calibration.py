@@ -165,7 +165,7 @@ def check_coverage(coverage: float) -> None:
 
 
 def conformal_rank(counts: Tensor, coverage: float) -> Tensor:
-    """⌈(count + 1) · coverage⌉, in integers: in floats 100 · 0.07 is above 7, and its ceiling one too many."""
+    """⌈(count + 1) · coverage⌉. In floats 100 · 0.07 is above 7, and its ceiling one too many."""
     meant = Fraction(float(coverage)).limit_denominator(10**9)
     return (-(-(counts + 1) * meant.numerator // meant.denominator)).clamp(min=1)
 

@@ -109,7 +109,8 @@ def test_drawn_split_partitions_the_labelled_nodes(sizes, train, val):
 
 def test_the_split_for_fitting_is_stratified_and_trains_on_every_class():
     y = torch.repeat_interleave(torch.tensor([5, 1000, 10, 4, 3, 2, 1])) - 1
-    counts = {name: y[m].bincount(minlength=6).tolist() for name, m in split_for_fitting(y, seed=0).items()}
+    masks = {name: m for name, m in split_for_fitting(y, seed=0).items() if name.endswith("_mask")}
+    counts = {name: y[m].bincount(minlength=6).tolist() for name, m in masks.items()}
     assert counts == {
         "train_mask": [600, 6, 2, 2, 2, 1],
         "val_mask": [200, 2, 1, 1, 0, 0],

@@ -15,7 +15,11 @@ SUBMODULES = ("calibration", "data", "diagnostics", "nn", "ops", "plots", "score
 MODULES = [gq, *(importlib.import_module(f"graphuq.{name}") for name in SUBMODULES)]
 
 # No page presents these methods: torch documents the first two, and the others serve the package.
-UNPRESENTED = {"extra_repr", "reset_parameters", "Model.inputs", "Model.calibrate"}
+UNPRESENTED = {
+    "extra_repr",
+    "reset_parameters",
+    *(f"Model.{name}" for name in ("inputs", "calibrate", "embed", "keep_survey")),
+}
 
 
 def is_ours(value):

@@ -129,7 +129,7 @@ def test_every_rule_names_settings_and_is_put_to_the_test():
         assert any(rule.holds(one, method_of(one)) for one in recipes) or rule.names == "track_variation"
 
 
-@pytest.mark.parametrize("name", ["auto", "gcn"])
+@pytest.mark.parametrize("name", ["blend", "gcn"])
 def test_without_validation_nodes_nothing_stops_early(data, name):
     settings = {"epochs": 30, "lr": 0.5, "validate_every": 1}
     blind = dataclasses.replace(data, val_mask=torch.zeros_like(data.val_mask))

@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_leaves
 import graphuq as gq
 from graphuq.calibration import conformal_scores, conformal_sets
 from graphuq.core import rows
-from graphuq.evaluation import metrics
+from graphuq.evaluation import classes, metrics
 from graphuq.models.prediction import set_texts
 
 from .ops.generated import communities
@@ -72,10 +72,11 @@ def test_the_accumulators_sums_are_a_predictions_only_wide_matrix(data, monkeypa
 def test_coverage_is_estimated_from_some_of_very_many_test_nodes(data, monkeypatch):
     result = fit(data).predict(data, seed=0)
     exact = metrics.score(result, data)
-    monkeypatch.setattr(metrics, "_MOST_TO_SPLIT", 80)
+    monkeypatch.setattr(classes, "_MOST_TO_SPLIT", 80)
     estimate = metrics.score(result, data)
-    assert {name for name in exact if exact[name] != estimate[name]} == {"coverage", "set_size"}
-    assert estimate["coverage"] == pytest.approx(0.9, abs=0.03)
+    changed = {name.partition("/")[0] for name in exact if exact[name] != estimate[name]}
+    assert changed == {"coverage", "class_coverage", "set_size"}
+    assert estimate["coverage"] == pytest.approx(exact["coverage"], abs=0.03)
 
 
 def test_sets_of_more_classes_than_a_byte_has_bits():

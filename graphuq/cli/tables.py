@@ -67,8 +67,8 @@ def print_classes(console: Console, summary: Summary, spread: bool) -> None:
     console.print(table)
     if missed := [name for name in names if summary[f"class_recall/{name}"]["mean"] == 0]:
         console.print(
-            f"No node of {listing(missed)} was recognised. To find a rare class, sort by its p_ column, or use "
-            "the prediction sets.",
+            f"No node of {listing(missed)} was recognised. To find a rare class, sort by its p_ column, or "
+            "use the prediction sets.",
             soft_wrap=True,
         )
 

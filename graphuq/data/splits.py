@@ -70,8 +70,9 @@ def split_for_fitting(
     drawn = {field: torch.zeros_like(y, dtype=torch.bool) for field, mask in masks.items() if mask is None}
     for turn, field in enumerate(turns):
         drawn[field][pool[positions[rank % len(turns) == turn]]] = True
-    is_all_ours = masks["train_mask"] is None and masks["val_mask"] is None
-    return masks | drawn | {"drawn_validation": hash_tensors([drawn["val_mask"]]) if is_all_ours else None}
+    if drawn.keys() >= {"train_mask", "val_mask"}:
+        return masks | drawn | {"drawn_validation": hash_tensors([drawn["val_mask"]])}
+    return masks | drawn
 
 
 def is_validation_drawn(data: Dataset) -> bool:

@@ -98,6 +98,10 @@ class Method(ABC):
         """The network to predict with on another graph than the fitted one. The given one stays as it is."""
         return network
 
+    def optimism(self, network: Any, inputs: Inputs, labels: Tensor, nodes: Tensor) -> Tensor:
+        """By how much these validation nodes' OOD scores are lower for their own labels being known."""
+        return torch.zeros_like(nodes, dtype=torch.float32)
+
     def out_of_fold(self, network: Any) -> tuple[Tensor, Tensor] | None:
         """Just after a cross-validation, the probabilities of its held-out nodes, and their classes."""
         return None

@@ -103,6 +103,9 @@ class Ensemble(Method):
     def adapted(self, network: ModuleList, inputs: Inputs, known: Known) -> ModuleList:
         return ModuleList(self.member.adapted(member, inputs, known) for member in network)
 
+    def optimism(self, network: ModuleList, inputs: Inputs, labels: Tensor, nodes: Tensor) -> Tensor:
+        return _mean([self.member.optimism(member, inputs, labels, nodes) for member in network])
+
     def out_of_fold(self, network: ModuleList) -> tuple[Tensor, Tensor] | None:
         return self.member.out_of_fold(network[0])
 

@@ -68,9 +68,9 @@ def load_model(
             value = description[name]
             setattr(model, name, tuple(value) if name in NAMES and value is not None else value)
         model.calibration, model.initial_seed = Calibration(**description["calibration"]), seed
-        _check_loaded(model)
         if surveyed or "survey" in description:
             model.keep_survey(Survey.restored(description["survey"], surveyed, *sizes))
+        _check_loaded(model)
     return model.to(target).eval()
 
 
@@ -118,6 +118,11 @@ def _fill(
 
 def _check_loaded(model: Model) -> None:
     model.calibration.check(model.num_classes)
+    if (
+        model.survey
+        and (model.calibration.nodes or []) != model.survey.own_graph().calibration.nodes.tolist()
+    ):
+        raise ValueError("its two lists of calibration nodes differ")
     for names, count in ((model.class_names, model.num_classes), (model.feature_names, model.num_features)):
         if names is not None and len(names) != count:
             raise ValueError(f"it has {len(names)} names where {count} belong")

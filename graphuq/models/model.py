@@ -8,7 +8,7 @@ import os
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -25,13 +25,13 @@ from ..data.names import Name
 from ..data.reader import is_networkx
 from ..graph import Graph
 from ..methods import Method, method_of
-from ..methods.base import CALIBRATING, CONFORMING, PREDICTING, Inputs, Known
+from ..methods.base import CALIBRATING, CONFORMING, PREDICTING, Inputs
 from ..methods.monte_carlo import sharing_samples
 from ..ops.features import Features
 from ..preprocessing.scaling import Scaler
 from ..recipe import BATCH_DEFAULTS, EVERY_NEIGHBOUR, Recipe
 from ..survey import Sighting, Survey
-from ..survey.known import VALIDATION, Found
+from ..survey.known import VALIDATION
 from .calibrating import Calibration
 from .fingerprint import graph_fingerprint, is_same_graph
 from .folder import write_folder
@@ -39,6 +39,15 @@ from .ignored import warn_in_predicting
 from .memory import check_predicting
 from .prediction import Prediction
 from .sets import label_scores, p_values
+
+
+class _Situation(NamedTuple):
+    """How a model stands to a graph that it is to predict on."""
+
+    network: Any
+    is_calibrated: bool
+    sighting: Sighting | None = None
+    optimism: Any = None  # of the reference nodes that were found
 
 
 class Model(torch.nn.Module):
@@ -141,7 +150,8 @@ class Model(torch.nn.Module):
         sampler = None
         if hops is not None and set(hops) != {EVERY_NEIGHBOUR}:
             sampler = method.sampler(data.graph, hops, self.device)
-        network, sighting, applies = self._situated(data, inputs, fingerprint)
+        situation = self._situated(data, inputs, fingerprint)
+        network, applies = situation[:2]
         with sharing_samples(ranks):
             measures = method.measure(network, inputs, key.child(PREDICTING), samples, sampler)
         calibrated, label, confidence = self._decided(measures.probs)
@@ -157,7 +167,7 @@ class Model(torch.nn.Module):
             label=label,
             calibrated_probs=calibrated,
             confidence=confidence,
-            prediction_set=self._sets(calibrated, sighting, key, coverage, applies),
+            prediction_set=self._sets(calibrated, situation, key, coverage),
             error_score=error_score,
             ood_score=ood_score,
             calibration_applies=applies,
@@ -165,8 +175,7 @@ class Model(torch.nn.Module):
             _ids=data.ids,
             _class_names=self.class_names,
             _row_order=data.row_order,
-            ood_p_value=sighting and self._p_values(ood_score, sighting.reference),
-            anomaly_score=sighting and sighting.anomaly_score.to(ood_score, copy=True),
+            **self._surveyed(ood_score, situation),
         )
 
     @fork_safe
@@ -188,7 +197,7 @@ class Model(torch.nn.Module):
             description["module"] = {"seed": self.initial_seed, "outline": outline, "answer": answer_of(self)}
         tensors = self.state_dict()
         if self.survey is not None:
-            description["survey"] = self.survey.description()
+            description["survey"] = self.survey.facts()
             tensors |= self.survey.state_dict(prefix=SURVEY)
         write_folder(Path(path).expanduser(), description, tensors)
 
@@ -201,7 +210,7 @@ class Model(torch.nn.Module):
         """For graphuq's own use: a vector per node, to draw maps of."""
         inputs = self.inputs(data := self._aligned(data))
         with warnings.catch_warnings(action="ignore"):  # those of `predict`
-            network, *_ = self._situated(data, inputs, graph_fingerprint(data))
+            network = self._situated(data, inputs, graph_fingerprint(data)).network
         return self.method.embed(network, inputs)
 
     def inputs(self, data: Dataset) -> tuple[Features, Graph]:
@@ -213,9 +222,9 @@ class Model(torch.nn.Module):
     def calibrate(
         self, data: Dataset, inputs: tuple[Features, Graph], key: Key, fingerprint: str | None = None
     ) -> None:
-        """For `fit` and `wrap`: the temperature from the validation nodes, then the held-out nodes' scores."""
-        self.keep_survey(survey := Survey.of(data, self.num_classes))
-        method, sighting = self.method, survey.own_graph()
+        """For `fit` and `wrap`: the temperature from the validation nodes, then held-out nodes' scores."""
+        assert self.survey is not None
+        method, survey, sighting = self.method, self.survey, self.survey.own_graph()
         samples = min(self.recipe.samples, method.calibration_samples)
         measures = method.measure(self.backbone, inputs, key.child(CALIBRATING), samples)
         nodes, labels, _ = survey.known.found(survey.known.nodes, VALIDATION)
@@ -225,6 +234,7 @@ class Model(torch.nn.Module):
         calibrated, _, confidence = self._decided(measures.probs)
         ood_score = method.scores(self.backbone, inputs, measures, confidence)[1]
         survey.ood_scores = ood_score[sighting.reference.nodes.to(self.device)].cpu()
+        survey.optimism = self._optimism(self.backbone, inputs, survey, sighting)
         if data.calibration_mask is not None:
             nodes, labels, _ = sighting.calibration
             self.calibration.nodes, self.calibration.labels = nodes.tolist(), labels.tolist()
@@ -245,41 +255,53 @@ class Model(torch.nn.Module):
             raise ValueError(f"the model takes {self.num_features} features, but the data has {x.shape[1]}")
         return data if x is data.x else dataclasses.replace(data, x=x, feature_names=self.feature_names)
 
-    def _situated(self, data: Dataset, inputs: Inputs, fingerprint: str) -> tuple[Any, Sighting | None, bool]:
-        """The network for this graph, what the survey sees in it, and whether the calibration applies."""
-        fitted = self.calibration.fingerprint
+    def _situated(self, data: Dataset, inputs: Inputs, fingerprint: str) -> _Situation:
+        fitted, survey = self.calibration.fingerprint, self.survey
         is_same = fitted is None or is_same_graph(fitted, fingerprint, data)
-        if self.survey is None:
-            return self.backbone, None, is_same
+        if survey is None:
+            return _Situation(self.backbone, is_same)
         if is_same:
-            return self.backbone, self.survey.own_graph(), True
-        sighting, (training, labels, is_found) = self.survey.other_graph(data)
-        known = Known(training.to(self.device), labels.to(self.device), is_found)
-        return self.method.adapted(self.backbone, inputs, known), sighting, sighting.calibration.is_most
+            return _Situation(self.backbone, True, survey.own_graph(), survey.optimism)
+        sighting = survey.other_graph(data)
+        network = self.method.adapted(self.backbone, inputs, survey.labels_in(sighting, self.device))
+        optimism = self._optimism(network, inputs, survey, sighting)
+        return _Situation(network, sighting.calibration.is_most, sighting, optimism)
+
+    def _optimism(self, network: Any, inputs: Inputs, survey: Survey, sighting: Sighting) -> Tensor:
+        """Validation nodes stand in for calibration nodes, but unlike those they help to fit a scorer."""
+        nodes, _, is_most = sighting.reference
+        if survey.reference_role != VALIDATION or not is_most:
+            return torch.zeros(len(nodes), dtype=torch.float32)
+        labels = survey.labels_in(sighting, self.device).labels
+        return self.method.optimism(network, inputs, labels, nodes.to(self.device)).float().cpu()
 
     def _decided(self, probs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The calibrated probabilities, the label and the confidence in it."""
         calibrated, label = self.calibration.tempered(probs), probs.argmax(1)
         return calibrated, label, calibrated.gather(1, label.unsqueeze(1))[:, 0]
 
-    def _sets(
-        self, calibrated: Tensor, sighting: Sighting | None, key: Key, coverage: float, applies: bool
-    ) -> Tensor | None:
+    def _sets(self, calibrated: Tensor, situation: _Situation, key: Key, coverage: float) -> Tensor | None:
         if self.calibration.scores is None:
             return None
-        if sighting is None:
-            return self.calibration.aps_sets(
-                calibrated, key.child(CONFORMING).torch_seed(), applies, coverage
-            )
+        if situation.sighting is None:
+            seed = key.child(CONFORMING).torch_seed()
+            return self.calibration.aps_sets(calibrated, seed, situation.is_calibrated, coverage)
         names = self.class_names or range(self.num_classes)
-        return self.calibration.sets(calibrated, sighting.calibration, names, coverage)
+        return self.calibration.sets(calibrated, situation.sighting.calibration, names, coverage)
 
-    def _p_values(self, ood_score: Tensor, found: Found) -> Tensor | None:
-        assert self.survey is not None
-        reference = (
-            ood_score[found.nodes.to(self.device)] if found.is_most else self.survey.ood_scores.to(ood_score)
-        )
-        return p_values(ood_score, reference) if len(reference) else None
+    def _surveyed(self, ood_score: Tensor, situation: _Situation) -> dict[str, Any]:
+        """The p-values and the anomaly scores."""
+        if self.survey is None or (sighting := situation.sighting) is None:
+            return {}
+        nodes, _, is_found = sighting.reference
+        if is_found:
+            reference = ood_score[nodes.to(self.device)] + situation.optimism.to(ood_score)
+        else:
+            reference = (self.survey.ood_scores + self.survey.optimism).to(ood_score)
+        return {
+            "ood_p_value": p_values(ood_score, reference) if len(reference) else None,
+            "anomaly_score": sighting.anomaly_score.to(ood_score, copy=True),
+        }
 
 
 SURVEY = "survey."  # starts the names of its tensors in a saved model

@@ -84,8 +84,8 @@ class Prediction(Uncertainty):
         for name in (*SCORES, *MEASURES, "ood_p_value", "anomaly_score"):
             values = getattr(self, name)
             columns[name] = np.nan if values is None else values.cpu().numpy()
-        for name, probs in zip(names, self.calibrated_probs.t().cpu().numpy(), strict=True):
-            title = f"p_{name}"
+        for label, probs in zip(names, self.calibrated_probs.t().cpu().numpy(), strict=True):
+            title = f"p_{label}"
             while title in columns:  # the number 1 and the text "1"
                 title += "_"
             columns[title] = probs

@@ -1,6 +1,7 @@
 """Prediction sets that cover each class, and p-values: both rank a node among the calibration nodes.
 
-A class scores 1 − p, as in "Least Ambiguous Set-Valued Classifiers with Bounded Error Levels".
+A class scores 1 − p, as in "Least Ambiguous Set-Valued Classifiers with Bounded Error Levels". The likeliest
+class scores 0, so no set is empty, and the thresholds allow for the coverage that this brings.
 """
 
 from collections.abc import Sequence
@@ -14,7 +15,8 @@ from ..data.names import Name, listing
 
 
 def label_scores(probs: Tensor, labels: Tensor) -> Tensor:
-    return 1 - probs.gather(1, labels.unsqueeze(1))[:, 0].double()
+    scores = 1 - probs.gather(1, labels.unsqueeze(1))[:, 0].double()
+    return scores.masked_fill_(probs.argmax(1) == labels, 0)
 
 
 def class_thresholds(scores: Tensor, labels: Tensor, classes: int, coverage: float) -> tuple[Tensor, Tensor]:
@@ -38,7 +40,7 @@ def class_thresholds(scores: Tensor, labels: Tensor, classes: int, coverage: flo
 
 
 def class_sets(probs: Tensor, thresholds: Tensor) -> Tensor:
-    """Bool [N, K]. The likeliest class is always in."""
+    """Bool [N, K]."""
 
     def sets(rows: Tensor) -> Tensor:
         return (1 - rows.double() <= thresholds).scatter_(1, rows.argmax(1, keepdim=True), True)

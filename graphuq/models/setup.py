@@ -11,6 +11,7 @@ from ..methods import method_of
 from ..methods.base import TRAINING
 from ..preprocessing.scaling import choose_scaling
 from ..recipe import Recipe
+from ..survey import Survey
 from ..training.task import Task
 from .model import Model
 
@@ -50,6 +51,7 @@ def new_model(
     model.reading = data.reading
     nodes = (data.train_mask | data.val_mask).nonzero()[:, 0].tolist()
     model.fitted_on = tuple(nodes if data.ids is None else (data.ids[node] for node in nodes))
+    model.keep_survey(Survey.of(data, classes))
     return model
 
 

@@ -1,7 +1,7 @@
 """What a model keeps of the graph that it was fitted to, whatever its recipe, to judge later graphs by."""
 
 import copy
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -13,113 +13,119 @@ from ..methods.base import Known
 from ..preprocessing.scaling import choose_scaling
 from .anomaly import AnomalyDetector, Profile
 from .known import CALIBRATION, MARKS, TRAINING, VALIDATION, Found, KnownNodes
-from .shift import MOST_COLUMNS, QUANTILES, Traits, plain_difference, traits_of
+from .shift import QUANTILES, Limits, Traits, plain_difference, traits_of
 
-# The gaps between distribution functions that count as plain: in traits of the edges, and of the features.
-_UNFAIR = 0.4, 0.4
-_DRIFTED = 0.4, 0.15  # any growth changes degrees
+_SCALINGS = ("standard", "tf-idf")
+_MOST_COLUMNS = 256  # of dense features, that are compared one by one
+_UNFAIR = Limits(edges=0.4, features=0.4)
+_DRIFTED = Limits(edges=0.4, features=0.15)  # any growth changes degrees
 _RARE, _TOO_MANY = 0.01, 0.08  # the most anomalous nodes' share of the fitted graph, and of a drifted one
 _FEWEST_TO_COUNT = 200
 
 
 class Sighting(NamedTuple):
-    """A graph, as a survey sees it. The nodes are on the CPU."""
+    """A graph, as a survey sees it."""
 
     anomaly_score: Tensor
+    places: Tensor  # of the known nodes, or −1
     calibration: Found
-    reference: Found  # the nodes whose OOD scores are those of the known classes
+    reference: Found  # the nodes that stand for the known classes in `ood_p_value`
 
 
 class Survey(torch.nn.Module):
     """It stays on the CPU and in float32, and is no part of its model's `state_dict`."""
 
-    anomaly_scores: Tensor  # in the fitted graph
-    traits: Tensor  # of its nodes
-    ood_scores: Tensor  # of its reference nodes
+    # In the fitted graph
+    anomaly_scores: Tensor
+    traits: Tensor
+    ood_scores: Tensor  # of the reference nodes
+    optimism: Tensor  # what those scores owe to the nodes' own labels
 
     def __init__(self, scaling: str, num_features: int):
         super().__init__()
         self.detector, self.known = AnomalyDetector(scaling, num_features), KnownNodes()
-        self.columns = min(num_features, MOST_COLUMNS) if scaling == "standard" else 0
-        register_resizable(
-            self, anomaly_scores=torch.zeros(0), traits=torch.zeros(0, QUANTILES), ood_scores=torch.zeros(0)
-        )
-        self.float()
+        self.columns = min(num_features, _MOST_COLUMNS) if scaling == "standard" else 0
+        vectors = {name: torch.zeros(0) for name in ("anomaly_scores", "ood_scores", "optimism")}
+        register_resizable(self, **vectors, traits=torch.zeros(0, QUANTILES))
+        self.to("cpu", torch.float32)
 
     @classmethod
-    def of(cls, data: Dataset, classes: int) -> "Survey":
+    def of(cls, data: Dataset, classes: int) -> Self:
         """It warns where the labelled nodes are plainly unlike the others."""
         survey, device = cls(choose_scaling(data.x, "tf-idf"), data.x.shape[1]), data.graph.device
         profile = survey.detector.to(device).fit(data.x.detach(), data.graph)
         survey.known.fit(data, classes, _marks(profile))
-        is_labelled = torch.zeros_like(data.train_mask).index_fill_(0, survey.known.nodes.to(device), True)
         survey.anomaly_scores, survey.traits = profile.score, survey._traits(data, profile).quantiles
+        is_labelled = torch.zeros_like(data.train_mask).index_fill_(0, survey.known.nodes.to(device), True)
         if not is_labelled.all():
-            sides = (survey._traits(data, profile, mask) for mask in (is_labelled, ~is_labelled))
-            if trait := plain_difference(*sides, _UNFAIR, data, survey.columns):  # type: ignore[call-arg]
+            labelled, others = (survey._traits(data, profile, mask) for mask in (is_labelled, ~is_labelled))
+            if trait := plain_difference(labelled, others, _UNFAIR, data.feature_names):
                 warn(
-                    f"the labelled nodes are no fair sample: they differ from the others in {trait}. Confidences, "
-                    "sets and p-values hold for nodes like the labelled ones, so label some at random, unless the "
-                    "others are of classes that you left out"
+                    f"the labelled nodes are no fair sample: they differ from the others in {trait}. "
+                    "Confidences, sets and p-values hold for nodes like the labelled ones, so label some at "
+                    "random, unless the others are of classes that you left out"
                 )
         return survey.cpu()
 
     @classmethod
-    def restored(
-        cls, description: dict[str, Any], tensors: dict[str, Tensor], features: int, classes: int
-    ) -> "Survey":
-        if description["scaling"] not in ("standard", "tf-idf"):
-            raise ValueError(f"its survey has the scaling {description['scaling']!r}")
-        survey = cls(description["scaling"], features)
+    def restored(cls, facts: dict[str, Any], tensors: dict[str, Tensor], features: int, classes: int) -> Self:
+        if facts["scaling"] not in _SCALINGS:
+            raise ValueError(f"its survey has the scaling {facts['scaling']!r}")
+        survey = cls(facts["scaling"], features)
         survey.load_state_dict(tensors)
-        survey.known.ids = description["ids"]
+        survey.known.ids = facts["ids"]
         survey.known.check(len(survey.anomaly_scores), classes)
         return survey
 
-    def description(self) -> dict[str, Any]:
+    def facts(self) -> dict[str, Any]:
+        """All that is not a tensor."""
         return {"scaling": self.detector.scaler.kind, "ids": self.known.ids}
 
-    def own_graph(self) -> Sighting:
-        return Sighting(self.anomaly_scores, *self._held_out(self.known.nodes))
+    @property
+    def reference_role(self) -> int:
+        return CALIBRATION if (self.known.roles == CALIBRATION).any() else VALIDATION
 
-    def other_graph(self, data: Dataset) -> tuple[Sighting, Known]:
+    def own_graph(self) -> Sighting:
+        return self._sighting(self.anomaly_scores, self.known.nodes)
+
+    def other_graph(self, data: Dataset) -> Sighting:
         """It warns where the graph has plainly drifted."""
         detector = self.detector if data.x.is_cpu else copy.deepcopy(self.detector).to(data.graph.device)
         profile = detector(data.x.detach(), data.graph)
-        if trait := self._drift(data, profile):
+        if len(profile.score) and (trait := self._drift(data, profile)):
             warn(
-                f"the graph has drifted: its nodes differ from the fitted graph's in {trait}. Sets and p-values "
-                "hold only for nodes like the calibration nodes, so look at anomaly_score, or fit again"
+                f"the graph has drifted: its nodes differ from the fitted graph's in {trait}. Sets and "
+                "p-values hold for nodes like the calibration nodes, so look at anomaly_score, or fit again"
             )
-        places = self.known.places(data.ids, _marks(profile))
-        training, fitted = self.known.found(places, TRAINING), self.known.found(places, TRAINING, VALIDATION)
-        labels = (
-            torch.full((len(profile.score),), -1).index_put_((own.nodes,), own.labels)
-            for own in (training, fitted)
-        )
-        return Sighting(profile.score, *self._held_out(places)), Known(*labels, fitted.is_most)  # type: ignore[call-arg]
+        return self._sighting(profile.score, self.known.places(data.ids, _marks(profile)))
 
-    def _held_out(self, places: Tensor) -> tuple[Found, Found]:
-        calibration = self.known.found(places, CALIBRATION)
-        has_any = (self.known.roles == CALIBRATION).any()
-        return calibration, calibration if has_any else self.known.found(places, VALIDATION)
+    def labels_in(self, sighting: Sighting, device: torch.device) -> Known:
+        def labels(found: Found) -> Tensor:
+            unknown = found.labels.new_full((len(sighting.anomaly_score),), -1)
+            return unknown.index_put_((found.nodes,), found.labels).to(device)
+
+        fitted = self.known.found(sighting.places, TRAINING, VALIDATION)
+        return Known(labels(self.known.found(sighting.places, TRAINING)), labels(fitted), fitted.is_most)
+
+    def _sighting(self, anomaly_score: Tensor, places: Tensor) -> Sighting:
+        found = (self.known.found(places, role) for role in (CALIBRATION, self.reference_role))
+        return Sighting(anomaly_score, places, *found)
 
     def _traits(self, data: Dataset, profile: Profile, mask: Tensor | None = None) -> Traits:
         nodes = torch.arange(len(data.y), device=data.y.device) if mask is None else mask.nonzero()[:, 0]
         return traits_of(data.x.detach(), profile, nodes, self.columns)
 
     def _drift(self, data: Dataset, profile: Profile) -> str | None:
-        then, count = self.anomaly_scores, len(profile.score)
-        if not count:
-            return None
-        fitted, now = Traits(self.traits, len(then)), self._traits(data, profile)
-        if trait := plain_difference(fitted, now, _DRIFTED, data, self.columns):
+        then, now = self.anomaly_scores, profile.score
+        fitted = Traits(self.traits, self.columns, len(then))
+        if trait := plain_difference(fitted, self._traits(data, profile), _DRIFTED, data.feature_names):
             return trait
         rare = float(then.kthvalue(len(then) - int(_RARE * len(then))).values)
-        share = int((profile.score > rare + 1e-3).sum()) / count
-        is_plain = share > _TOO_MANY and min(count, len(then)) >= _FEWEST_TO_COUNT
-        return f"how many are anomalous, {share:.0%} for {_RARE:.0%}" if is_plain else None
+        share = int((now > rare + 1e-3).sum()) / len(now)
+        is_plain = share > _TOO_MANY and min(len(now), len(then)) >= _FEWEST_TO_COUNT
+        return f"how many are anomalous, {share:.0%} against {_RARE:.0%}" if is_plain else None
 
 
 def _marks(profile: Profile) -> Tensor:
-    return torch.nn.functional.pad(profile.points[:, :MARKS], (0, max(0, MARKS - profile.points.shape[1])))
+    marks = profile.points[:, :MARKS]
+    return torch.nn.functional.pad(marks, (0, MARKS - marks.shape[1]))

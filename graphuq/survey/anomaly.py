@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ..core.rows import by_rows
 from ..graph import Graph
+from ..graph.adjacency import Adjacency
 from ..methods.blend.context import mean_row, summing_over_nodes
 from ..ops.aggregation import masked_product
 from ..ops.features import Features, linear
@@ -47,30 +48,30 @@ class AnomalyDetector(torch.nn.Module):
 
     def fit(self, x: Tensor, graph: Graph) -> Profile:
         self.scaler.fit(x)
-        scaled = self.scaler(x)
+        scaled, links = self.scaler(x), _unweighted(graph)
         self.mean.copy_(mean_row(scaled))
-        points = self._fit_components(scaled, graph)
-        agreement, is_linked = _agreement(points, graph)
+        points = self._fit_components(scaled, links)
+        agreement, is_linked = _agreement(points, links)
         self.usual_agreement.copy_((agreement * is_linked).sum() / is_linked.sum().clamp(min=1))
-        signals = self._signals(x, points, graph, agreement, is_linked)
+        signals = self._signals(x, points, links, agreement, is_linked)
         self.standard.fit(signals)
         self.standard.scale.masked_fill_(self.standard.scale == 0, torch.inf).clamp_(max=1 / _LEAST_SPREAD)
         return self._profile(x, points, signals)
 
     def forward(self, x: Tensor, graph: Graph) -> Profile:
-        points = self._project(self.scaler(x))
-        return self._profile(x, points, self._signals(x, points, graph, *_agreement(points, graph)))
+        points, links = self._project(self.scaler(x)), _unweighted(graph)
+        return self._profile(x, points, self._signals(x, points, links, *_agreement(points, links)))
 
     def _project(self, x: Features) -> Tensor:
         return linear(x, self.directions).sub_(self.directions @ self.mean)
 
-    def _fit_components(self, x: Features, graph: Graph) -> Tensor:
+    def _fit_components(self, x: Features, links: Adjacency) -> Tensor:
         """By subspace iteration, favouring what neighbours share. Returns the nodes' places along them."""
         generator, sum_over_nodes = torch.Generator().manual_seed(0), summing_over_nodes(x)
         self.directions.copy_(torch.randn(self.directions.shape, generator=generator, dtype=torch.float32))
         for _ in range(_ITERATIONS):
             rows = self._project(x)
-            rows += _neighbours_mean(graph, rows)
+            rows += _neighbours_mean(links, rows)
             self.directions.copy_(torch.linalg.qr(sum_over_nodes(rows.sub_(rows.mean(0)))).Q.t())
         rows = self._project(x)
         axes, variances, _ = torch.linalg.svd((rows.t() @ rows).cpu().double() / len(rows))
@@ -79,17 +80,13 @@ class AnomalyDetector(torch.nn.Module):
         return self._project(x)
 
     def _signals(
-        self, x: Tensor, points: Tensor, graph: Graph, agreement: Tensor, is_linked: Tensor
+        self, x: Tensor, points: Tensor, links: Adjacency, agreement: Tensor, is_linked: Tensor
     ) -> Tensor:
-        counts = (
-            x.crow_indices().diff() if x.is_sparse_csr else by_rows(lambda rows: rows.count_nonzero(1), x)
-        )
-        sizes = (size.to(points.dtype).log1p() for size in (counts, graph.adjacency.degree()))
+        sizes = (size.to(points.dtype).log1p() for size in (_count_set(x), links.degree()))
         around = own = torch.stack([agreement.where(is_linked, self.usual_agreement), *sizes], 1)
+        pull = _SMOOTHING * is_linked.unsqueeze(1).to(own.dtype)
         for _ in range(_SMOOTHING_STEPS):
-            around = around.lerp(
-                _neighbours_mean(graph, around), _SMOOTHING * is_linked.unsqueeze(1).to(own.dtype)
-            )
+            around = around.lerp(_neighbours_mean(links, around), pull)
         distance = by_rows(lambda rows: (rows / self.spreads).norm(dim=1, keepdim=True).log1p(), points)
         return torch.cat([own, distance, around], 1)
 
@@ -110,13 +107,22 @@ class AnomalyDetector(torch.nn.Module):
         return torch.segment_reduce(sizes, "max", offsets=x.crow_indices(), unsafe=True, initial=0)
 
 
-def _neighbours_mean(graph: Graph, values: Tensor) -> Tensor:
+def _count_set(x: Tensor) -> Tensor:
+    return x.crow_indices().diff() if x.is_sparse_csr else by_rows(lambda rows: rows.count_nonzero(1), x)
+
+
+def _unweighted(graph: Graph) -> Adjacency:
+    """Weights may be of any size and sign, for a model that ignores them."""
+    return Adjacency(graph.adjacency.pattern)
+
+
+def _neighbours_mean(links: Adjacency, values: Tensor) -> Tensor:
     """Without normalised weights, which would be 4 bytes an edge that the model may have no other use for."""
-    degree = graph.adjacency.degree().to(values.dtype).clamp(min=1e-30)
-    return masked_product(graph.adjacency, values, None).div_(degree.unsqueeze(1))
+    degree = links.degree().to(values.dtype).clamp(min=1)
+    return masked_product(links, values, None).div_(degree.unsqueeze(1))
 
 
-def _agreement(points: Tensor, graph: Graph) -> tuple[Tensor, Tensor]:
+def _agreement(points: Tensor, links: Adjacency) -> tuple[Tensor, Tensor]:
     """The mean cosine between a node's features and its neighbours', and whether it has any."""
     units = torch.nn.functional.normalize(points)
-    return _neighbours_mean(graph, units).mul_(units).sum(1), graph.adjacency.degree() > 0
+    return _neighbours_mean(links, units).mul_(units).sum(1), links.degree() > 0

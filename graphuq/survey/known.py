@@ -14,6 +14,7 @@ TRAINING, VALIDATION, CALIBRATION = range(3)
 MARKS = 2
 _MOST = 0.5
 _UNCHANGED = 0.9  # the share of nodes without ids whose features must be as they were
+_CORRELATED = 0.5
 
 
 class Found(NamedTuple):
@@ -47,14 +48,18 @@ class KnownNodes(torch.nn.Module):
 
     def places(self, ids: Sequence[Name] | None, marks: Tensor) -> Tensor:
         """Where each is in another graph, or −1. Without ids, a graph can only have grown at its end."""
-        if self.ids is not None and ids is not None:
+        nowhere = torch.full_like(self.nodes, -1)
+        if (ids is None) != (self.ids is None):
+            return nowhere
+        if self.ids is None or ids is None:
+            places, are_the_same = self.nodes.where(self.nodes < len(marks), nowhere), _are_unchanged
+        else:
             place = {key_of(name): node for node, name in enumerate(ids)}
-            return torch.tensor([place.get(key_of(name), -1) for name in self.ids], dtype=torch.int64)
-        if self.ids is None and ids is None and self.nodes.max() < len(marks):
-            now = marks[self.nodes.to(marks.device)].cpu()
-            if torch.isclose(now, self.marks, rtol=1e-3, atol=1e-4).all(1).float().mean() >= _UNCHANGED:
-                return self.nodes
-        return torch.full_like(self.nodes, -1)
+            places = nowhere.new_tensor([place.get(key_of(name), -1) for name in self.ids])
+            are_the_same = _are_related
+        there = places >= 0
+        now = marks[places[there].to(marks.device)].cpu()
+        return places if there.any() and are_the_same(self.marks[there], now) else nowhere
 
     def found(self, places: Tensor, *roles: int) -> Found:
         sought = torch.isin(self.roles, torch.tensor(roles))
@@ -72,3 +77,13 @@ class KnownNodes(torch.nn.Module):
             raise ValueError("a labelled node has an impossible number, label or role")
         if not all(isinstance(name, Name) for name in self.ids or ()):
             raise ValueError("a name is neither text nor a number")
+
+
+def _are_unchanged(then: Tensor, now: Tensor) -> bool:
+    return bool(torch.isclose(now, then, rtol=1e-3, atol=1e-4).all(1).float().mean() >= _UNCHANGED)
+
+
+def _are_related(then: Tensor, now: Tensor) -> bool:
+    """Features may change, but where ids are only row numbers, another table's are not even correlated."""
+    then, now = then - then.mean(0), now - now.mean(0)
+    return bool((then * now).sum() >= _CORRELATED * then.norm() * now.norm() - 1e-4)

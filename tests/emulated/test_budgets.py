@@ -26,6 +26,7 @@ WORKS = ("epoch", "validation", f"{SAMPLES} samples")
 # The most (Triton launches, torch operations, synchronisations) in an epoch, a validation and a prediction.
 BUDGETS = {
     "auto": ((24, 80, 0), (9, 100, 1), (70, 250, 13)),
+    "blend": ((24, 80, 0), (9, 100, 1), (70, 250, 13)),
     "s-bgcn-t-k": ((11, 20, 0), (0, 2, 1), (25, 100, 7)),
     "s-bgat-t-k": ((13, 55, 0), (3, 40, 1), (25, 160, 7)),
     "gcn-bbgdc": ((16, 80, 0), (7, 40, 1), (35, 130, 7)),

@@ -11,6 +11,7 @@ import graphuq as gq
 FILES = "--nodes nodes.csv --edges edges.csv"
 QUICK = {"seed": 0, "epochs": 10, "samples": 4}
 QUICK_OPTIONS = "--set epochs=10 --set samples=4"
+SMALL_JOB = "training reached its cap|too few calibration nodes for a coverage"
 
 
 def generate(count=120, classes=("cat", "dog", "fox"), alike=0.9, signal=2.0, labelled=0.75, ids=()):

@@ -1,6 +1,7 @@
 """`graphuq fit`, `predict` and `report`, from files to files."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -11,17 +12,23 @@ import graphuq as gq
 from graphuq.cli.files import Files
 
 from ..test_report import AWKWARD, Page
-from .tables import FILES, QUICK, QUICK_OPTIONS, contents, generate, rows_of, shuffled, write
+from .tables import FILES, QUICK, QUICK_OPTIONS, SMALL_JOB, contents, generate, rows_of, shuffled, write
 
 FIT, PREDICT = f"fit {FILES} {QUICK_OPTIONS} -o model", f"predict model {FILES} -o out.csv"
 COLUMNS = (
     "id prediction confidence prediction_set error_score ood_score "
-    "vacuity dissonance aleatoric epistemic entropy differential_entropy"
+    "vacuity dissonance aleatoric epistemic entropy differential_entropy "
+    "ood_p_value anomaly_score p_cat p_dog p_fox"
 )
 
 
+def news(outcome):
+    """The warnings, less those that ten epochs and a hundred nodes always bring."""
+    return [warning for warning in outcome.warnings if not re.match(SMALL_JOB, warning)]
+
+
 def succeeds(outcome):
-    assert (outcome.status, outcome.warnings) == (0, [])
+    assert (outcome.status, news(outcome)) == (0, [])
     return outcome.out
 
 
@@ -98,7 +105,7 @@ def test_predict_remembers_how_fit_read_the_files(graphuq):
 
 
 @pytest.mark.parametrize("change", ["grown", "rewired", "feature", "other"])
-def test_another_graph_is_predicted_with_a_warning(graphuq, saved, change):
+def test_another_graph_warns_unless_it_has_the_calibration_nodes(graphuq, saved, change):
     nodes, edges = generate()
     nodes, edges = {
         "grown": (pd.concat([nodes, nodes[:1].assign(id="a newcomer", label="owl")]), edges),
@@ -107,8 +114,11 @@ def test_another_graph_is_predicted_with_a_warning(graphuq, saved, change):
         "other": generate(30, ids=range(30), labelled=0),
     }[change]
     write(nodes, edges)
-    status, _, (warning,) = graphuq(PREDICT)
-    assert status == 0 and "calibration no longer applies" in warning
+    outcome = graphuq(PREDICT)
+    assert outcome.status == 0
+    assert ["calibration no longer applies" in warning for warning in news(outcome)] == [True] * (
+        change == "other"
+    )
     assert [row["id"] for row in rows_of("out.csv")] == list(map(str, nodes.id))
 
 
@@ -134,10 +144,10 @@ def test_a_complete_split_calibrates_in_fit_but_not_in_evaluate(graphuq):
 def test_coverage_sets_the_size_of_the_sets(graphuq, saved):
     def sets(coverage):
         outcome = graphuq(f"{PREDICT} --coverage {coverage}")
-        return [set(row["prediction_set"].split("|")) - {""} for row in rows_of("out.csv")], outcome.warnings
+        return [set(row["prediction_set"].split("|")) - {""} for row in rows_of("out.csv")], news(outcome)
 
-    (narrow, _), (wide, silence), (full, (warning,)) = map(sets, (0.3, 0.9, 0.99))
-    assert set() in narrow and narrow != wide and all(map(set.issubset, narrow, wide)) and not silence
+    (narrow, _), (wide, silence), (full, (warning,)) = map(sets, (0.3, 0.94, 0.99))
+    assert all(narrow) and narrow != wide and all(map(set.issubset, narrow, wide)) and not silence
     assert full == [{"cat", "dog", "fox"}] * 120 and "18 calibration nodes are too few" in warning
 
 
@@ -149,7 +159,7 @@ def test_the_report_keeps_text_as_text_and_judges_unseen_labels(graphuq):
     write(nodes.assign(label=nodes.label.where(nodes.label != AWKWARD[0])), edges)
     assert graphuq(FIT).status == 0
     nodes.to_csv("<b>.csv", index=False)
-    assert graphuq("report model --nodes <b>.csv --edges edges.csv --coverage 0.8")[::2] == (0, [])
+    succeeds(graphuq("report model --nodes <b>.csv --edges edges.csv --coverage 0.8"))
 
     page = Page(Path("report.html").read_text(encoding="utf-8"))
     assert not {"script", "img"} & set(page.texts) and page.texts["h1"] == ["<b>.csv"]

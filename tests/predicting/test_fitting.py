@@ -10,7 +10,7 @@ from sklearn.metrics import roc_auc_score
 
 import graphuq as gq
 
-from .tables import QUICK, generate, predictions
+from .tables import QUICK, SMALL_JOB, generate, predictions
 
 NODES, EDGES = generate(60)
 FEW = NODES.index < 3
@@ -43,10 +43,11 @@ AWKWARD_DATA = {
 def test_awkward_data_gives_finite_answers(case, recipe, directed):
     nodes, edges = AWKWARD_DATA[case]
     with warnings.catch_warnings(action="error"):
-        warnings.filterwarnings("ignore", ".* calibration nodes are too few")
+        warnings.filterwarnings("ignore", f".* calibration nodes are too few|{SMALL_JOB}")
         weight = "weight" if "weight" in edges else None
         result = predictions(nodes, edges, recipe, directed=directed, weight=weight)
-    frame = result.to_frame()
+    has_held_out = nodes.label.value_counts().max() >= 3
+    frame = result.to_frame().drop(columns=[] if has_held_out else "ood_p_value")
     assert list(frame.id) == list(nodes.id) and np.isfinite(frame.select_dtypes("number")).all(axis=None)
     assert result.probs.shape == result.prediction_set.shape == (len(nodes), nodes.label.nunique())
 

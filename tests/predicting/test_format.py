@@ -16,4 +16,6 @@ def test_a_version_1_model_predicts_as_it_did(graphuq, tmp_path, backbone, devic
     assert (status, warnings) == (0, [])  # the data's fingerprint is part of the format
     texts = dict.fromkeys(("id", "prediction", "prediction_set"), str)
     now, then = (pd.read_csv(name, converters=texts) for name in ("now.csv", f"{backbone}.csv"))
+    assert now[["ood_p_value", "anomaly_score"]].isna().all(axis=None)
+    now = now.iloc[:, : then.shape[1]]  # later columns come last
     pd.testing.assert_frame_equal(now, then, rtol=1e-4, atol=1e-5)  # instruction sets round differently

@@ -16,7 +16,7 @@ import torch
 import graphuq as gq
 from graphuq.core.storage import Checksums
 from graphuq.evaluation import model_report
-from graphuq.models import folder
+from graphuq.models import fitting, folder
 
 from ..ops.generated import communities
 from ..storing.editing import resealed
@@ -114,7 +114,10 @@ def test_a_damaged_file_is_named(graphuq, saved, file, damage, message):
         ("reading.columns", 3, "how its data was read"),
         ("calibration.temperature", 0, "its temperature is 0"),
         ("calibration.nodes", None, "damaged"),
-        ("calibration.nodes", [500] * 18, "nodes must be from 0 to 119"),
+        ("calibration.nodes", [500] * 18, "lists of calibration nodes differ"),
+        ("survey", None, "damaged"),
+        ("survey.scaling", "row", "has the scaling 'row'"),
+        ("survey.ids", ["n0"], "impossible"),
         ("calibration.labels", [3] * 18, "impossible"),
         ("calibration.scores", [float("nan")] * 18, "impossible"),
     ],
@@ -181,7 +184,7 @@ def test_a_failure_at_any_step_leaves_the_earlier_file_and_no_draft(
     graphuq, saved, data, monkeypatch, line, error
 ):
     other = gq.fit(data, "gcn", epochs=1)
-    monkeypatch.setattr(gq.training, "fit", lambda *_, **__: other)
+    monkeypatch.setattr(fitting, "fit", lambda *_, **__: other)
     monkeypatch.setattr(model_report, "render", lambda inputs: "a new page")
     for name in ("old.csv", "old.parquet", "report.html"):
         Path(name).write_text("earlier")

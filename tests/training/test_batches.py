@@ -163,9 +163,11 @@ def test_sets_from_sampled_neighbourhoods_keep_their_coverage():
     data = communities(nodes=1500)
     data = dataclasses.replace(data, val_mask=data.val_mask & False, calibration_mask=data.val_mask)
     model = gq.fit(data, "gcn", **FEW | {"epochs": 30})
-    sets = model.predict(data, fanout=1, samples=1, coverage=0.8, seed=0).prediction_set
-    covered = sets.gather(1, data.y.unsqueeze(1))[data.test_mask].float().mean()
-    assert covered == pytest.approx(0.8, abs=0.075)  # three standard deviations
+    # More than its accuracy, which sets that are never empty would cover in any case.
+    result = model.predict(data, fanout=1, samples=1, coverage=0.95, seed=0)
+    covered = result.prediction_set.gather(1, data.y.unsqueeze(1))[data.test_mask].float().mean()
+    assert (result.label == data.y).float().mean() < 0.91
+    assert covered == pytest.approx(0.95, abs=0.04)  # three standard deviations
 
 
 @pytest.mark.slow
@@ -182,6 +184,6 @@ def test_the_commands(graphuq):
     for line, cause in [
         (f"predict model {files} --fanout many -o p.csv", "fanout must be a whole number"),
         (f"predict model {files} --fanout 1,2,3 -o p.csv", "each of the 2 layers"),
-        (f"predict {FOLDER}/blend {files} --fanout 2 -o p.csv", "do not apply to the default recipe"),
+        (f"predict {FOLDER}/blend {files} --fanout 2 -o p.csv", "do not apply to the blend recipe"),
     ]:
         assert cause in graphuq(line).status

@@ -153,7 +153,7 @@ def test_a_version_1_checkpoint_resumes(name, tmp_path):
     with after_writes(99) as writes:
         resumed = make_checkpoint_v1.fit(name, path)
     with after_writes(99) as all_writes:
-        unbroken = make_checkpoint_v1.fit(name, tmp_path / "unbroken")
+        unbroken = make_checkpoint_v1.fit(name, tmp_path / "unbroken", {"auto": "blend"}.get(name))
     assert len(all_writes) - len(writes) == 9
     assert_close(*(list(model.parameters()) for model in (resumed, unbroken)), atol=1e-4, rtol=1e-3)
 

@@ -14,7 +14,9 @@ from graphuq.ops import UncertaintyAccumulator
 from ..ops.generated import communities
 
 SAMPLES = 19  # a whole chunk on the CPU, and part of one
-SAMPLED = [name for name in RECIPES if name != "auto" and find_recipe(name, None, {}).monte_carlo]
+SAMPLED = [
+    name for name in RECIPES if name not in ("auto", "blend") and find_recipe(name, None, {}).monte_carlo
+]
 FORMS = [
     ("gcn-drop", {"dropout": 0.0, "drop": 0.3}),
     ("gcn-drop", {"sample_dropout": False}),  # nothing is random

@@ -22,6 +22,7 @@ class Blend(Method):
     settings = COMMON_SETTINGS | names("hidden dropout lr epochs patience validate_every samples")
     tolerated = names("head select averaging monte_carlo")
     bag_of_words = "tf-idf"
+    title = "the blend recipe"
 
     def __init__(self, recipe: Recipe, factory: None = None):
         super().__init__(recipe, factory)
@@ -49,6 +50,9 @@ class Blend(Method):
 
     def adapted(self, network: Experts, inputs: Inputs, known: Known) -> Experts:
         return network.adapted(*inputs, known)
+
+    def optimism(self, network: Experts, inputs: Inputs, labels: Tensor, nodes: Tensor) -> Tensor:
+        return network.optimism(*inputs, labels, nodes)
 
     def embed(self, network: Experts, inputs: Inputs) -> Tensor:
         return network.embed(*inputs)

@@ -58,6 +58,10 @@ class Detector(torch.nn.Module):
             own.novelty.fit(self.context(x, graph), known.labels, seed=0)
         return own
 
+    def optimism(self, x: Features, graph: Graph, labels: Tensor, nodes: Tensor) -> Tensor:
+        effect = self.novelty.own_labels_effect(self.context(x, graph), labels, nodes)
+        return effect @ (self.signs.scale * effect.new_tensor(_SIGNAL_WEIGHTS))[:-1]
+
     def unfamiliarity(self, context: Context) -> Tensor:
         """[N]: the part of the OOD score that owes nothing to a classifier."""
         signals = self.signs(torch.nn.functional.pad(self.novelty(context), (0, 1)))[:, :-1]

@@ -59,7 +59,19 @@ class OODScorer(torch.nn.Module):
         """[N, 2]: how scarce labels are among nodes like this one, and how far the nearest class is."""
         points = self._embed(context)
         coverage = torch.cat([part @ self.coverage for part in self._memberships(points)])
-        return torch.stack([-(coverage + 0.01).log(), -(points @ self.prototypes.t()).amax(1)], dim=1)
+        return _signals(coverage, points @ self.prototypes.t())
+
+    def own_labels_effect(self, context: Context, labels: Tensor, nodes: Tensor) -> Tensor:
+        """[nodes, 2]: how far the signals of labelled nodes would rise, were each one's label left out."""
+        points, count = self._embed(context), (labels >= 0).sum()
+        shares, own, classes = self._mean_membership(points), points[nodes], labels[nodes]
+        terms = [(part @ self.coverage, part.square() @ (1 / shares)) for part in self._memberships(own)]
+        coverage, from_itself = map(torch.cat, zip(*terms, strict=True))
+        from_others = ((count * coverage - from_itself) / (count - 1)).relu()
+        sums = torch.stack([points[labels == label].sum(0) for label in range(len(self.prototypes))])
+        likeness, to_the_others = own @ self.prototypes.t(), (normalize(sums[classes] - own) * own).sum(1)
+        without = likeness.scatter(1, classes.unsqueeze(1), to_the_others.unsqueeze(1))
+        return _signals(from_others, without) - _signals(coverage, likeness)
 
     def _embed(self, context: Context) -> Tensor:
         """Unit vectors. Where neighbours' features say nothing of a node's class, their number still may."""
@@ -71,6 +83,10 @@ class OODScorer(torch.nn.Module):
 
     def _mean_membership(self, points: Tensor) -> Tensor:
         return torch.stack([part.sum(0) for part in self._memberships(points)]).sum(0) / len(points)
+
+
+def _signals(coverage: Tensor, likeness: Tensor) -> Tensor:
+    return torch.stack([-(coverage + 0.01).log(), -likeness.amax(1)], dim=1)
 
 
 def scorer_floats(nodes: int, features: int) -> tuple[int, int]:

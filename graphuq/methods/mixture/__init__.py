@@ -11,9 +11,10 @@ from ...training.loop import History
 from ...training.task import Task
 from ..base import TRAINING
 from ..blend import Blend
+from ..blend.ood import COMPONENTS
 from .deep import LAYERS
 from .fitting import EXPERTS, fit_mixture
-from .folds import split_for_mixing
+from .folds import FEW_LABELS, split_for_mixing
 from .network import Mixed
 from .table import NARROW, table_width
 
@@ -53,5 +54,15 @@ class Mixture(Blend):
         return [*super().findings(network), f"Experts: {experts}."]
 
     def costs(self, shape: Shape, is_sparse: bool) -> Costs:
-        costs = super().costs(shape, is_sparse)
-        return costs
+        """Those of its shallow experts, or of the deep one and the trees where they are sure to train."""
+        costs, hidden, classes = super().costs(shape, is_sparse), self.recipe.hidden, shape.classes
+        is_wide, table = shape.features > NARROW, table_width(shape.features)
+        buffers = costs.buffers + is_wide * (hidden + COMPONENTS) * shape.features
+        if shape.training_nodes < FEW_LABELS:
+            return costs._replace(buffers=buffers)
+        return costs._replace(
+            buffers=buffers,
+            kept=2 * table + 2 * classes + 2 * (LAYERS + 1) * hidden,
+            passing=max(costs.passing, 5 * hidden),
+            scoring=max(costs.scoring, 7 * table * shape.nodes),
+        )

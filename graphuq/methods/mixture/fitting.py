@@ -25,6 +25,7 @@ from .weights import fit_weights, opinion
 
 _ENOUGH_LABELS, _PLENTY_OF_LABELS = 50, 2000
 _MOST_CLASSES_FOR_TREES = 100  # each has a tree of its own in every round
+_SOME_HOMOPHILY = 0.1
 _ROUNDS_PER_EPOCH = 4
 _UNGUIDED_SHARE = 2 / 3  # of the epochs, where nothing can choose one: about where validation would stop
 _DECISIVE_NATS = 4.0  # by which one model must beat another on all held-out nodes together
@@ -87,6 +88,10 @@ class _Fitting:
         """Summed over the held-out nodes."""
         return len(self.truth) * float(tempered_record(trained.logits, self.truth)["val_loss"])
 
+    def beats_a_guess(self, trained: Trained) -> bool:
+        counts = self.truth.bincount()
+        return self.loss(trained) < -float(torch.xlogy(counts, counts / counts.sum()).sum()) - _DECISIVE_NATS
+
     def _task(self, name: str) -> Task:
         return self.task.child(list(EXPERTS).index(name), EXPERTS[name].title)
 
@@ -139,7 +144,9 @@ EXPERTS = {
     "gcn": Row("GCN", 1, _gcn_helps, _Fitting.shallow),
     "deep": Row("residual network", 1, _deep_helps, _Fitting.deep),
     "trees": Row("boosted trees", 1, _trees_help, _Fitting.boost),
-    "propagation": Row("label propagation", 1, lambda case: case.homophily > 0.1, _Fitting.propagate),
+    "propagation": Row(
+        "label propagation", 1, lambda case: case.homophily > _SOME_HOMOPHILY, _Fitting.propagate
+    ),
 }
 
 
@@ -150,9 +157,9 @@ def fit_mixture(network: Mixed, recipe: Recipe, task: Task) -> History:
     homophily, labelled_edges = scaled_homophily(data.graph, labels)
     network.survey(*task.whole_graph())
     network.trust.fill_(homophily)
-    fitting, trained = _Fitting(network, recipe, task), dict[str, Trained]()
-    if labelled_edges < FEW_EDGES and homophily > 0 and len(fitting.truth) and not _labels_spread(fitting):
-        trained["appnp"] = _appnp_or_mlp(fitting)
+    fitting = _Fitting(network, recipe, task)
+    is_in_doubt = labelled_edges < FEW_EDGES and homophily > 0 and len(fitting.truth) > 0
+    trained = _settle_homophily(fitting) if is_in_doubt else {}
 
     is_cross_validated = not len(fitting.folds[-1].held_out)
     situation = Situation(
@@ -188,25 +195,23 @@ def fit_mixture(network: Mixed, recipe: Recipe, task: Task) -> History:
     return History(max(own.history.epoch for own in trained.values()), records)
 
 
-def _labels_spread(fitting: _Fitting) -> bool:
-    """Whether label propagation plainly beats a guess, which shows homophily at next to no cost."""
-    counts = fitting.truth.bincount()
-    guess = -float(torch.xlogy(counts, counts / len(fitting.truth)).sum())
-    return fitting.loss(fitting.propagate("propagation")) < guess - _DECISIVE_NATS
-
-
-def _appnp_or_mlp(fitting: _Fitting) -> Trained:
-    """Where few edges show the homophily, the held-out nodes may set it to 0."""
+def _settle_homophily(fitting: _Fitting) -> dict[str, Trained]:
+    """Where few edges join labelled nodes, other evidence may set it to 0. Returns what it trained."""
+    if fitting.beats_a_guess(fitting.propagate("propagation")):
+        return {}
     network, context = fitting.network, fitting.context
-    appnp, untrained = network.experts["appnp"], copy.deepcopy(network.experts["appnp"])
+    appnp, mlp = network.experts["appnp"], copy.deepcopy(network.experts["appnp"])
     with_edges = fitting.shallow("appnp")
-    network.experts["appnp"], fitting.context = untrained, dataclasses.replace(context, homophily=0.0)
+    network.experts["appnp"], fitting.context = mlp, dataclasses.replace(context, homophily=0.0)
     without = fitting.shallow("appnp")
-    if fitting.loss(without) < fitting.loss(with_edges) - _DECISIVE_NATS:
+    # A good MLP's answers label the ends of every edge.
+    agreement, _ = scaled_homophily(context.graph, mlp(fitting.context).argmax(1))
+    has_none = agreement < _SOME_HOMOPHILY and fitting.beats_a_guess(without)
+    if has_none or fitting.loss(without) < fitting.loss(with_edges) - _DECISIVE_NATS:
         network.trust.zero_()
-        return without
+        return {"appnp": without}
     network.experts["appnp"], fitting.context = appnp, context
-    return with_edges
+    return {"appnp": with_edges}
 
 
 def _mix(network: Mixed, trained: dict[str, Trained], truth: Tensor, is_cross_validated: bool) -> None:

@@ -14,7 +14,7 @@ from ...training.task import Task
 from ..blend.learner import tempered_record
 
 _FOLDS, _SHARES = 3, 5
-_FEW_LABELS = 250  # with fewer, one share of them is too few to validate and too dear to spare
+FEW_LABELS = 250  # with fewer, one share of them is too few to validate and too dear to spare
 _FEWEST_TO_CHOOSE = 50  # an epoch by cross-validation. Fewer nodes would choose their noise
 
 
@@ -28,7 +28,7 @@ def split_for_mixing(data: Dataset, seed: int) -> Dataset:
     has_validation, labelled = bool(data.val_mask.any()), data.train_mask | data.val_mask
     if has_validation and not is_validation_drawn(data):
         return data
-    if labelled.count_nonzero() < _FEW_LABELS:
+    if labelled.count_nonzero() < FEW_LABELS:
         return dataclasses.replace(data, train_mask=labelled, val_mask=torch.zeros_like(labelled))
     if has_validation:
         return data

@@ -34,7 +34,7 @@ _GROWTH = {
 
 
 class Trees(torch.nn.Module):
-    """Each tree is a full heap: split i leads to 2i + 1, or to 2i + 2 where its column is above the threshold."""
+    """Each tree is a full heap: split i leads to 2i + 1, or to 2i + 2 above its threshold."""
 
     columns: Tensor
     thresholds: Tensor

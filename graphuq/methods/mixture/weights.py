@@ -18,11 +18,13 @@ def opinion(logits: Tensor) -> Tensor:
 def fit_weights(opinions: Tensor, labels: Tensor, prior: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """For the logits Σ weight · opinion + offset, from the held-out nodes' opinions [experts, nodes, K].
 
-    Returns the weights, the offsets, and the experts' shares once each is at its own best temperature. The
-    shares stay near the prior where the nodes are few. The offsets correct for training nodes that were not
-    drawn in the classes' true proportions.
+    Returns the weights, the offsets, and each expert's share of the logits' spread. The prior is of the
+    weights once each expert is at its best temperature, and decides where the nodes are few. The offsets
+    correct for training nodes that were not drawn in the classes' true proportions.
     """
     opinions, labels, prior = opinions.cpu().double(), labels.cpu(), prior.double() / prior.sum()
+    if not len(labels):
+        return prior, opinions.new_zeros(opinions.shape[2]), prior
     bound = 1 + len(labels) / _NODES_PER_DOUBT
     temperatures = torch.stack([best_temperature(own, labels) for own in opinions]).clamp_(1 / bound, bound)
     opinions /= temperatures.view(-1, 1, 1)
@@ -31,17 +33,21 @@ def fit_weights(opinions: Tensor, labels: Tensor, prior: Tensor) -> tuple[Tensor
 
     def posterior() -> Tensor:
         optimiser.zero_grad()
-        shares = roots.square()
-        logits = torch.tensordot(shares, opinions, 1) + offset
+        weights = roots.square()
+        logits = torch.tensordot(weights, opinions, 1) + offset
         loss = torch.nn.functional.cross_entropy(logits, labels, reduction="sum")
         loss += (
-            _WEIGHT_PRECISION * (shares - prior).square().sum() + _OFFSET_PRECISION * offset.square().sum()
+            _WEIGHT_PRECISION * (weights - prior).square().sum() + _OFFSET_PRECISION * offset.square().sum()
         ) / 2
         loss.backward()
         return loss
 
     with torch.enable_grad():
         optimiser.step(posterior)
-    shares = roots.detach().square()
-    shares *= shares >= _NEGLIGIBLE * shares.sum()
-    return shares / temperatures, offset.detach(), shares / shares.sum()
+    weights, offset = roots.detach().square(), offset.detach()
+    # An expert that says the same of every node has no say, whatever its weight.
+    spreads, means = torch.std_mean(opinions - opinions.mean(2, keepdim=True), 1, correction=0)
+    says = weights * spreads.mean(1) + 1e-9 * prior
+    is_kept = says >= _NEGLIGIBLE * says.sum()
+    offset += (weights * ~is_kept) @ means
+    return is_kept * weights / temperatures, offset, is_kept * says / says[is_kept].sum()
