@@ -4,6 +4,7 @@ python -m benchmarks.scale [--threads N] [--results FILE] [JOB ...]
 """
 
 import argparse
+import dataclasses
 import json
 import statistics
 import subprocess
@@ -41,11 +42,25 @@ def _timed(work: Callable[[], Any]) -> tuple[Any, float]:
     return work(), time.perf_counter() - start
 
 
+def _labelled(data: gq.Dataset) -> gq.Dataset:
+    """60% of the nodes train and 20% validate."""
+    turn = torch.randperm(len(data.y), generator=torch.Generator().manual_seed(0)) % 5
+    return dataclasses.replace(data, train_mask=turn < 3, val_mask=turn == 3, test_mask=turn == 4)
+
+
+def default_growth(nodes: int) -> Figures:
+    """Twenty epochs of `auto`, with nodes, edges and labels in proportion."""
+    gq.fit(gq.synthetic_graph(400, 2000, 32, 4), epochs=1)  # imports LightGBM
+    data = _labelled(gq.synthetic_graph(nodes, 20 * nodes, 32, 4))
+    return {"nodes": nodes, "seconds": _timed(partial(gq.fit, data, seed=0, epochs=20))[1]}
+
+
 def fit_and_predict(
-    shape: tuple[int, ...], model: str, epochs: int, samples: int, **settings: Any
+    shape: tuple[int, ...], model: str, epochs: int, samples: int, is_labelled: bool = False, **settings: Any
 ) -> Figures:
     """The peak includes generating the graph. `added` is how far it rose after that."""
     data = gq.synthetic_graph(*shape)
+    data = _labelled(data) if is_labelled else data
     generating, holding = kernel_bytes("VmHWM"), kernel_bytes("VmRSS")
     settings |= {"epochs": epochs, "samples": samples} | (
         {} if model == "auto" else {"teacher_epochs": epochs}
@@ -57,6 +72,7 @@ def fit_and_predict(
         "model": model,
         "shape": shape,
         "settings": settings,
+        "training_nodes": int(data.train_mask.sum()),
         "peak": max(generating, kernel_bytes("VmHWM")),
         "added": kernel_bytes("VmHWM") - holding,
         "accuracy": (result.label == data.y)[data.test_mask].double().mean().item(),
@@ -106,6 +122,9 @@ JOBS: dict[str, Callable[[], Figures]] = {
         f"reddit-{model}": partial(fit_and_predict, REDDIT, model, epochs=30, samples=10)
         for model in ("s-bgcn-t-k", "s-bgat-t-k", "gcn-bbgdc")
     },
+    "reddit-auto": partial(fit_and_predict, REDDIT, "auto", epochs=5, samples=2),
+    "reddit-auto-labelled": partial(fit_and_predict, REDDIT, "auto", epochs=5, samples=2, is_labelled=True),
+    **{f"auto-growth-{nodes // 1000}k": partial(default_growth, nodes) for nodes in (20_000, 80_000)},
     "products-s-bgcn-t-k": partial(fit_and_predict, PRODUCTS, "s-bgcn-t-k", epochs=30, samples=10),
     # These only check the memory formula.
     **{
@@ -123,6 +142,7 @@ def _formula(figures: Figures) -> Figures:
     if "model" not in figures:
         return {}
     shape, recipe = Shape(*figures["shape"]), find_recipe(figures["model"], None, figures["settings"])
+    shape = shape._replace(training_nodes=figures["training_nodes"])
     data = 4 * shape.nodes * shape.features + 12 * shape.edges
     return {"formula": _INTERPRETER + data + Footprint(recipe, shape).fitting()}
 

@@ -13,6 +13,7 @@ from ..methods import method_of
 from ..methods.monte_carlo import chunk_size
 from ..preprocessing.scaling import LARGE_BYTES
 from ..recipe import Recipe
+from ..survey.anomaly import count_components
 
 _TILE_BYTES = 1024  # per class, on each CPU thread: a tile of nodes' opinions, sums and scores
 
@@ -43,7 +44,14 @@ class Footprint:
         model += 40 * (shape.training_nodes + shape.validation_nodes)  # their ids, as Python objects
         training = self._training(checkpoint) + (scaled + edges) * is_whole
         calibrating = scaled + edges + max(building, 4 * costs.surveying, self._sampling())
-        return int(model + max(scaling, training, calibrating))
+        directions = 4 * count_components(shape.features) * shape.features
+        return int(model + directions + max(scaling, self._survey(), training, calibrating))
+
+    def _survey(self) -> float:
+        """The nodes' places along its components, thrice; the components' QR; and its own scaled features."""
+        shape = self.shape
+        floats = 3 * count_components(shape.features) * max(shape.nodes, shape.features)
+        return 4 * floats + 34 * shape.sparse_entries
 
     def _features(self, training: bool) -> tuple[float, float]:
         """While the features are being scaled, and once they are."""

@@ -16,13 +16,18 @@ from ..ops.aggregation import masked_product
 from ..ops.features import Features, linear
 from ..preprocessing.scaling import Scaler, Standardiser
 
-COMPONENTS, _ITERATIONS = 32, 3
+_COMPONENTS, _FEWEST_COMPONENTS, _ITERATIONS = 32, 2, 3
+_MOST_FLOATS = 1 << 23  # in the components, which should not outweigh a model of millions of features
 _SMOOTHING_STEPS, _SMOOTHING = 2, 0.7
 AGREEMENT, FEATURES_SET, DEGREE, DISTANCE = range(4)  # the signals. All but the last are also smoothed
 _SIGNALS = 7
 _ORDINARY = 2.0  # standard deviations, within which a count or a distance is no sign of anything
 _LEAST_SPREAD = 0.02  # so that no trifle stands out where the fitted nodes were all alike
 _EXTREME, _EXTREME_WEIGHT = 10.0, 5.0  # a feature's standard deviations; what each further factor of e adds
+
+
+def count_components(num_features: int) -> int:
+    return min(_COMPONENTS, num_features, max(_MOST_FLOATS // max(num_features, 1), _FEWEST_COMPONENTS))
 
 
 class Profile(NamedTuple):
@@ -39,7 +44,7 @@ class AnomalyDetector(torch.nn.Module):
 
     def __init__(self, scaling: str, num_features: int):
         super().__init__()
-        components = min(COMPONENTS, num_features)
+        components = count_components(num_features)
         self.scaler, self.standard = Scaler(scaling, num_features), Standardiser(_SIGNALS)
         self.register_buffer("mean", torch.zeros(num_features))
         self.register_buffer("directions", torch.zeros(components, num_features))

@@ -10,7 +10,11 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 RESULTS_FILE = "benchmarks.json"
-WITHOUT = {"xdist": "Triton compiles on one core", "pooch": "tests/reproducing is left out"}
+WITHOUT = {
+    "xdist": "Triton compiles on one core",
+    "pooch": "tests/reproducing is left out",
+    "lightgbm": "the default recipe is left out",
+}
 
 
 @dataclass(frozen=True)
@@ -127,7 +131,8 @@ def waves(results: Path, cases: str, rehearse: bool) -> list[Wave]:
         return _pytest(name, ("hypothesis", "triton"), *files, "-k", words)
 
     def model_tests(name: str, files: Sequence[str], rehearsed: str) -> Command:
-        return _pytest(name, ("hypothesis", "numba"), *files, "-k", on_gpu("cuda", rehearsed))
+        words = on_gpu("cuda", rehearsed) + ("" if importlib.util.find_spec("lightgbm") else " and not auto")
+        return _pytest(name, ("hypothesis", "numba"), *files, "-k", words)
 
     def benchmark(name: str, suite: str, words: str, *options: str) -> Command:
         chosen = "benchmarks", f"--device={on_gpu('cuda', 'cpu')}", f"--suite={suite}", "-k", words
