@@ -10,6 +10,7 @@ from torch_geometric.nn import GraphSAGE
 
 import graphuq as gq
 from graphuq.evaluation.metrics import score
+from scripts import default_figures
 
 from .modules import trained
 
@@ -34,10 +35,12 @@ def figures(data, name, **settings):
 def test_the_default_is_accurate_and_calibrated(load, graph, accuracy, ece):
     found = figures(load(graph), "auto")
     assert found["accuracy"] >= accuracy and found["ece"] <= ece
-    assert (
-        found["coverage"] == pytest.approx(0.9, abs=0.01)
-        and found["misclassification_auroc/error_score"] >= 0.72
+    # A class of n calibration nodes is covered up to 1 / (n + 1) more often than asked.
+    assert all(0.89 <= value <= 0.95 for name, value in found.items() if name.startswith("class_coverage"))
+    by_score, by_dissonance = (
+        found[f"misclassification_auroc/{name}"] for name in ("error_score", "dissonance")
     )
+    assert by_score >= 0.72 and by_dissonance >= by_score - 0.01
 
 
 @pytest.mark.parametrize(
@@ -45,7 +48,34 @@ def test_the_default_is_accurate_and_calibrated(load, graph, accuracy, ece):
     [("cora", [4, 5, 6], 0.94), ("citeseer", [3, 4, 5], 0.91), ("amazon-photo", [4, 5, 6, 7], 0.97)],
 )
 def test_the_default_finds_unseen_classes(load, graph, left_out, auroc):
-    assert figures(load(graph, left_out), "auto")["ood_auroc/ood_score"] >= auroc
+    found = figures(load(graph, left_out), "auto")
+    assert min(found["ood_auroc/ood_score"], found["ood_auroc/vacuity"]) >= auroc
+
+
+def test_the_default_beats_label_propagation_with_three_labels_a_class(load):
+    load("cora")
+    found = default_figures.few_labels("cora", 3, seed=0)
+    assert found["auto"] >= found["label propagation"] + 0.03
+
+
+def test_the_default_finds_classes_that_arrive_after_the_fit(load):
+    load("cora")
+    found = default_figures.arrival([4, 5, 6], True, seed=0)
+    assert found["AUROC"] >= 0.92 and 0.01 <= found["false alarms"] <= 0.1
+
+
+def test_anomalies_are_found(load):
+    load("cora")
+    found = default_figures.anomalies("cora", seed=0)
+    assert min(found.pop("structure"), found.pop("features")) >= 0.95 and min(found.values()) >= 0.85
+
+
+@pytest.mark.parametrize(("graph", "auroc"), [("tolokers", 0.84), ("minesweeper", 0.93)])
+def test_the_default_ranks_a_minority_from_many_labels(data_folder, graph, auroc):
+    if not (file := next(data_folder.rglob(f"{graph}.npz"), None)):
+        pytest.skip(f"needs {graph} under GRAPHUQ_DATA")
+    found = figures(gq.load(file), "auto")
+    assert found["class_auroc/1"] >= auroc and found["class_coverage/1"] >= 0.88
 
 
 def test_the_default_does_without_homophily(data_folder):

@@ -1,10 +1,11 @@
-"""Models saved in format version 1 keep loading, and keep their predictions."""
+"""Saved models keep loading, and keep their predictions."""
 
 import shutil
 
 import pandas as pd
 import pytest
 
+from ..fixtures import make_mixture_v2
 from ..fixtures.make_model_v1 import FOLDER, RECIPES
 from .tables import FILES
 
@@ -19,3 +20,10 @@ def test_a_version_1_model_predicts_as_it_did(graphuq, tmp_path, backbone, devic
     assert now[["ood_p_value", "anomaly_score"]].isna().all(axis=None)
     now = now.iloc[:, : then.shape[1]]  # later columns come last
     pd.testing.assert_frame_equal(now, then, rtol=1e-4, atol=1e-5)  # instruction sets round differently
+
+
+def test_a_saved_mixture_predicts_as_it_did_on_a_grown_graph(graphuq, tmp_path):
+    shutil.copytree(make_mixture_v2.FOLDER, tmp_path, dirs_exist_ok=True)
+    assert graphuq(f"predict model {FILES} -o now.csv")[::2] == (0, [])
+    now, then = (pd.read_csv(name) for name in ("now.csv", "predictions.csv"))
+    pd.testing.assert_frame_equal(now, then, rtol=1e-3, atol=1e-4)

@@ -1,4 +1,4 @@
-"""The features as a narrow, dense table, which is what trees need and what a deep network learns fastest."""
+"""Features and structure as a narrow, dense table, which trees need and a deep network learns fastest."""
 
 from dataclasses import dataclass
 
@@ -9,12 +9,14 @@ from graphuq_kernels.spec import STANDARD_CLIP
 
 from ...ops.aggregation import masked_product
 from ...ops.features import linear
+from ...ops.maximum import masked_max
 from ...preprocessing.scaling import Standardiser
 from ..blend.context import Context, summing_over_nodes
 from ..blend.ood import COMPONENTS
 
 NARROW = 128  # features, all of which then go into the table
 _TELLING = 32  # columns of wider features, beside their principal components
+_STRUCTURE = 6  # columns
 _QUANTILES, _MOST_ROWS = 255, 100_000
 
 
@@ -35,23 +37,38 @@ def one_hot(labels: Tensor, classes: int, dtype: torch.dtype) -> Tensor:
 
 
 def table_width(num_features: int) -> int:
-    return num_features if num_features <= NARROW else _TELLING + COMPONENTS
+    return _STRUCTURE + (num_features if num_features <= NARROW else _TELLING + COMPONENTS)
+
+
+def rounded(sums: Tensor) -> Tensor:
+    """Or a tree would split equal sums by the order in which they were added."""
+    return sums.half().to(sums.dtype)
+
+
+def _structure(context: LabelledContext) -> Tensor:
+    """Where neighbours differ in class, their degrees often tell more than their features."""
+    degree = context.degrees[:, :1]
+    highest = masked_max(context.graph.adjacency.pattern, torch.cat([degree, -degree], 1), None)
+    mean, square = context.average(torch.cat([degree, degree.square()], 1)).chunk(2, 1)
+    mass = context.convolve(torch.ones_like(degree))  # high among neighbours of lower degree
+    sums = torch.cat([1 + square - mean.square(), mass, context.convolve(mass)], 1)
+    return torch.cat([degree, highest, rounded(sums)], 1)
 
 
 class Table(torch.nn.Module):
     """Columns are replaced by the normal scores of their ranks, so that no skew hides their detail."""
 
     columns: Tensor
-    quantiles: Tensor  # of each of them
+    quantiles: Tensor  # of each of them, and of the structure
     components: Tensor
 
     def __init__(self, num_features: int):
         super().__init__()
         columns, components = (num_features, 0) if num_features <= NARROW else (_TELLING, COMPONENTS)
         self.register_buffer("columns", torch.zeros(columns, dtype=torch.int64))
-        self.register_buffer("quantiles", torch.zeros(columns, _QUANTILES))
+        self.register_buffer("quantiles", torch.zeros(columns + _STRUCTURE, _QUANTILES))
         self.register_buffer("components", torch.zeros(components, num_features))
-        self.scores = Standardiser(columns)
+        self.scores = Standardiser(columns + _STRUCTURE)
 
     def fit(self, context: LabelledContext, components: Tensor) -> None:
         """The columns are those in which the classes' means lie farthest apart."""
@@ -76,7 +93,7 @@ class Table(torch.nn.Module):
     def _values(self, context: Context) -> Tensor:
         """[columns, N]. A product picks them from sparse and from unscaled features alike, and exactly."""
         picks = one_hot(self.columns, len(context.mean), context.mean.dtype)
-        return linear(context.x, picks).t().contiguous()
+        return torch.cat([linear(context.x, picks), _structure(context)], 1).t().contiguous()
 
     def _normal_scores(self, values: Tensor) -> Tensor:
         below, up_to = (

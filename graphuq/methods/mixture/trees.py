@@ -1,4 +1,4 @@
-"""Boosted trees on a node's row of the table, its degree, and their means over one and two hops.
+"""Boosted trees on a node's row of the table, and that row's means over one and two hops.
 
 LightGBM grows them. They are kept as tensors and read by torch, so that they run on any device and no
 stored text reaches a native parser.
@@ -14,7 +14,7 @@ from torch import Tensor
 
 from ...core.resizing import register_resizable
 from .folds import Fold
-from .table import LabelledContext
+from .table import LabelledContext, rounded
 
 _DEPTH = 6
 _SPLITS = 2**_DEPTH - 1
@@ -106,10 +106,8 @@ class Trees(torch.nn.Module):
 
 def aggregated(context: LabelledContext) -> Tensor:
     assert context.table is not None
-    own = torch.cat([context.table, context.degrees[:, :1]], 1)
-    near = context.average(own)
-    # Rounded, or a tree would split equal means by the order in which they were summed.
-    return torch.cat([own, *(means.half().to(own.dtype) for means in (near, context.average(near)))], 1)
+    near = context.average(context.table)
+    return torch.cat([context.table, rounded(near), rounded(context.average(near))], 1)
 
 
 def _boosted(sets: Sequence[Any], outputs: int, rounds: int, patience: int, seed: int) -> Any:
