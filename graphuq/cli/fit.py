@@ -15,6 +15,7 @@ from ..models.catalogue import DEFAULT, find_recipe
 from ..models.folder import check_destination, is_model_file
 from ..models.model import Model
 from ..preprocessing.scaling import DESCRIPTIONS
+from ..survey.known import VALIDATION
 from ..training.checkpoint import SECONDS, read_checkpoint
 from . import files
 from .options import CheckpointSeconds, Device, ModelName, Seed, Settings, parse_settings
@@ -75,12 +76,14 @@ def fit(
             print(f"Scaling: {DESCRIPTIONS[fitted.recipe.features]}.")
         for finding in fitted.method.findings(fitted.backbone):
             print(finding)
+        assert fitted.survey is not None
+        validating, labels, _ = fitted.survey.known.found(fitted.survey.known.nodes, VALIDATION)
         if folds := fitted.method.out_of_fold(fitted.backbone):
             print("With so few labels, the training and validation nodes took turns at both.")
             _print_held_out("in that cross-validation", *folds, fitted)
-        elif (validating := dataset.val_mask & (dataset.y < fitted.num_classes)).any():
+        elif len(validating):
             probs = fitted.predict(dataset, seed=seed, distributed=ranks.size > 1).calibrated_probs.cpu()
-            _print_held_out("on the validation nodes", probs[validating], dataset.y[validating], fitted)
+            _print_held_out("on the validation nodes", probs[validating], labels, fitted)
         print(f"Saved the model as {output}.")
 
 

@@ -8,7 +8,7 @@ import typer
 
 from ..calibration import check_coverage
 from ..models.loading import load_model
-from ..models.prediction import check_table_path
+from ..models.prediction import Prediction, check_table_path
 from . import files
 from .options import Coverage, Device, Neighbours, SavedModel, Seed, parse_fanout
 from .torchrun import as_a_rank
@@ -56,8 +56,11 @@ def predict(
         )
         if ranks.rank == 0:
             prediction.save(output)
-        print(
-            f"Wrote {len(prediction.label):,} rows to {output}. The {100 * coverage:g}% coverage of the sets "
-            "is for known classes: unseen ones void that guarantee, so look at ood_score too.",
-            file=sys.stderr,
-        )
+        print(f"Wrote {len(prediction.label):,} rows to {output}. {_advice(prediction)}", file=sys.stderr)
+
+
+def _advice(prediction: Prediction) -> str:
+    scope = "The coverage of the sets is for known classes: unseen ones void that guarantee, so look at"
+    if prediction.ood_p_value is None:
+        return f"{scope} ood_score too. This model gives no p-values for it."
+    return f"{scope} ood_score and ood_p_value too."

@@ -28,12 +28,13 @@ COMMON_SETTINGS = names("backbone features ensemble")
 Inputs = tuple[Features, Graph]  # scaled, and on the network's device
 
 
-class Known(NamedTuple):
+class KnownLabels(NamedTuple):
     """What a model remembers of the nodes of another graph than its own. Classes are [N], and −1 for none."""
 
     training_labels: Tensor
     labels: Tensor  # of the validation nodes too
     is_found: bool  # most of the nodes that it was fitted on are there
+    new_share: float  # of the graph's nodes, about
 
 
 class Method(ABC):
@@ -94,7 +95,7 @@ class Method(ABC):
         """With the training and validation nodes that it will use as such."""
         return data
 
-    def adapted(self, network: Any, inputs: Inputs, known: Known) -> Any:
+    def adapted(self, network: Any, inputs: Inputs, known: KnownLabels) -> Any:
         """The network to predict with on another graph than the fitted one. The given one stays as it is."""
         return network
 

@@ -19,7 +19,7 @@ from ..ops import Uncertainty, UncertaintyAccumulator
 from ..recipe import Recipe
 from ..training.loop import History
 from ..training.task import Task
-from .base import MEMBERS, Inputs, Known, Method
+from .base import MEMBERS, Inputs, KnownLabels, Method
 
 _AS_ITS_MEMBER = (
     "settings",
@@ -100,13 +100,14 @@ class Ensemble(Method):
     def split(self, data: Dataset, seed: int) -> Dataset:
         return self.member.split(data, seed)
 
-    def adapted(self, network: ModuleList, inputs: Inputs, known: Known) -> ModuleList:
+    def adapted(self, network: ModuleList, inputs: Inputs, known: KnownLabels) -> ModuleList:
         return ModuleList(self.member.adapted(member, inputs, known) for member in network)
 
     def optimism(self, network: ModuleList, inputs: Inputs, labels: Tensor, nodes: Tensor) -> Tensor:
         return _mean([self.member.optimism(member, inputs, labels, nodes) for member in network])
 
     def out_of_fold(self, network: ModuleList) -> tuple[Tensor, Tensor] | None:
+        """The first member's, since each has folds of its own."""
         return self.member.out_of_fold(network[0])
 
     def per_hop(self, fanout: Any) -> tuple[int, ...]:

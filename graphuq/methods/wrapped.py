@@ -18,7 +18,7 @@ from ..preprocessing.scaling import Scaler
 from ..recipe import Recipe, names
 from ..training.loop import History
 from ..training.task import Task
-from .base import TRAINING, Inputs, Known, Method
+from .base import TRAINING, Inputs, KnownLabels, Method
 from .blend.context import scaled_homophily
 from .blend.detector import Detector
 from .blend.ood import scorer_floats
@@ -81,7 +81,7 @@ class Wrapped(Method):
         network.scaler.fit(data.x)
         scaled = network.scaled(inputs)
         network.survey(*scaled)
-        network.trust.fill_(scaled_homophily(data.graph, labels)[0])
+        network.trust.fill_(scaled_homophily(data.graph, labels).scaled)
         network.fit_scorer(network.context(*scaled), labels, self.measure(network, inputs, key, 1), key)
         return History(0, [])
 
@@ -108,7 +108,7 @@ class Wrapped(Method):
     ) -> tuple[Tensor, Tensor]:
         return network.scores(*network.scaled(inputs), measures, confidence)
 
-    def adapted(self, network: Wrapper, inputs: Inputs, known: Known) -> Wrapper:
+    def adapted(self, network: Wrapper, inputs: Inputs, known: KnownLabels) -> Wrapper:
         return network.adapted(*network.scaled(inputs), known)
 
     def embed(self, network: Wrapper, inputs: Inputs) -> Tensor:

@@ -9,9 +9,9 @@ from torch import Tensor
 from ..core.notices import warn
 from ..core.resizing import register_resizable
 from ..data import Dataset
-from ..methods.base import Known
+from ..methods.base import KnownLabels
 from ..preprocessing.scaling import choose_scaling
-from .anomaly import AnomalyDetector, Profile
+from .anomaly import DEGREE, AnomalyDetector, Profile
 from .known import CALIBRATION, MARKS, TRAINING, VALIDATION, Found, KnownNodes
 from .shift import QUANTILES, Limits, Traits, plain_difference, traits_of
 
@@ -19,7 +19,7 @@ _SCALINGS = ("standard", "tf-idf")
 _MOST_COLUMNS = 256  # of dense features, that are compared one by one
 _UNFAIR = Limits(edges=0.4, features=0.4)
 _DRIFTED = Limits(edges=0.4, features=0.15)  # any growth changes degrees
-_RARE, _TOO_MANY = 0.01, 0.08  # the most anomalous nodes' share of the fitted graph, and of a drifted one
+_RARE, _TOO_MANY_MORE = 0.01, 0.07  # shares of the nodes
 _FEWEST_TO_COUNT = 200
 
 
@@ -38,6 +38,7 @@ class Survey(torch.nn.Module):
     # In the fitted graph
     anomaly_scores: Tensor
     traits: Tensor
+    isolated: Tensor  # the share of nodes
     ood_scores: Tensor  # of the reference nodes
     optimism: Tensor  # what those scores owe to the nodes' own labels
 
@@ -47,6 +48,7 @@ class Survey(torch.nn.Module):
         self.columns = min(num_features, _MOST_COLUMNS) if scaling == "standard" else 0
         vectors = {name: torch.zeros(0) for name in ("anomaly_scores", "ood_scores", "optimism")}
         register_resizable(self, **vectors, traits=torch.zeros(0, QUANTILES))
+        self.register_buffer("isolated", torch.zeros(()))
         self.to("cpu", torch.float32)
 
     @classmethod
@@ -54,8 +56,9 @@ class Survey(torch.nn.Module):
         """It warns where the labelled nodes are plainly unlike the others."""
         survey, device = cls(choose_scaling(data.x, "tf-idf"), data.x.shape[1]), data.graph.device
         profile = survey.detector.to(device).fit(data.x.detach(), data.graph)
-        survey.known.fit(data, classes, _marks(profile))
+        survey.known.fit(data, classes, _marks(data, profile))
         survey.anomaly_scores, survey.traits = profile.score, survey._traits(data, profile).quantiles
+        survey.isolated = _isolated_share(data)
         is_labelled = torch.zeros_like(data.train_mask).index_fill_(0, survey.known.nodes.to(device), True)
         if not is_labelled.all():
             labelled, others = (survey._traits(data, profile, mask) for mask in (is_labelled, ~is_labelled))
@@ -97,15 +100,19 @@ class Survey(torch.nn.Module):
                 f"the graph has drifted: its nodes differ from the fitted graph's in {trait}. Sets and "
                 "p-values hold for nodes like the calibration nodes, so look at anomaly_score, or fit again"
             )
-        return self._sighting(profile.score, self.known.places(data.ids, _marks(profile)))
+        return self._sighting(profile.score, self.known.places(data.ids, _marks(data, profile)))
 
-    def labels_in(self, sighting: Sighting, device: torch.device) -> Known:
+    def labels_in(self, sighting: Sighting, device: torch.device) -> KnownLabels:
         def labels(found: Found) -> Tensor:
             unknown = found.labels.new_full((len(sighting.anomaly_score),), -1)
             return unknown.index_put_((found.nodes,), found.labels).to(device)
 
         fitted = self.known.found(sighting.places, TRAINING, VALIDATION)
-        return Known(labels(self.known.found(sighting.places, TRAINING)), labels(fitted), fitted.is_most)
+        nodes, share_left = len(sighting.anomaly_score), float((sighting.places >= 0).float().mean())
+        new_share = max(0.0, 1 - share_left * len(self.anomaly_scores) / max(nodes, 1))
+        return KnownLabels(
+            labels(self.known.found(sighting.places, TRAINING)), labels(fitted), fitted.is_most, new_share
+        )
 
     def _sighting(self, anomaly_score: Tensor, places: Tensor) -> Sighting:
         found = (self.known.found(places, role) for role in (CALIBRATION, self.reference_role))
@@ -120,12 +127,24 @@ class Survey(torch.nn.Module):
         fitted = Traits(self.traits, self.columns, len(then))
         if trait := plain_difference(fitted, self._traits(data, profile), _DRIFTED, data.feature_names):
             return trait
+        # A small batch of odd nodes hardly moves a distribution, so two kinds are counted.
         rare = float(then.kthvalue(len(then) - int(_RARE * len(then))).values)
-        share = int((now > rare + 1e-3).sum()) / len(now)
-        is_plain = share > _TOO_MANY and min(len(now), len(then)) >= _FEWEST_TO_COUNT
-        return f"how many are anomalous, {share:.0%} against {_RARE:.0%}" if is_plain else None
+        shares = {
+            "have no neighbour": (float(self.isolated), float(_isolated_share(data))),
+            "are anomalous": (_RARE, int((now > rare + 1e-3).sum()) / len(now)),
+        }
+        for kind, (before, after) in shares.items():
+            if after > before + _TOO_MANY_MORE and min(len(now), len(then)) >= _FEWEST_TO_COUNT:
+                return f"how many {kind}, {after:.0%} against {before:.0%}"
+        return None
 
 
-def _marks(profile: Profile) -> Tensor:
-    marks = profile.points[:, :MARKS]
-    return torch.nn.functional.pad(marks, (0, MARKS - marks.shape[1]))
+def _isolated_share(data: Dataset) -> Tensor:
+    return (data.graph.adjacency.pattern.grouped(False)[0].diff() == 0).float().mean()
+
+
+def _marks(data: Dataset, profile: Profile) -> Tensor:
+    """Two of the features' components, and the degree. One-hot ids are no features: any graph has those."""
+    points = profile.points[:, : MARKS - 1] * ((data.reading or {}).get("features") != "identity")
+    padded = torch.nn.functional.pad(points, (0, MARKS - 1 - points.shape[1]))
+    return torch.cat([padded, profile.signals[:, DEGREE, None]], 1)

@@ -19,8 +19,8 @@ from ..preprocessing.scaling import Scaler, Standardiser
 _COMPONENTS, _FEWEST_COMPONENTS, _ITERATIONS = 32, 2, 3
 _MOST_FLOATS = 1 << 23  # in the components, which should not outweigh a model of millions of features
 _SMOOTHING_STEPS, _SMOOTHING = 2, 0.7
-AGREEMENT, FEATURES_SET, DEGREE, DISTANCE = range(4)  # the signals. All but the last are also smoothed
-_SIGNALS = 7
+_SIGNALS = 7  # these three, the same smoothed, and the distance from the mean
+AGREEMENT, FEATURES_SET, DEGREE = range(3)
 _ORDINARY = 2.0  # standard deviations, within which a count or a distance is no sign of anything
 _LEAST_SPREAD = 0.02  # so that no trifle stands out where the fitted nodes were all alike
 _EXTREME, _EXTREME_WEIGHT = 10.0, 5.0  # a feature's standard deviations; what each further factor of e adds
@@ -93,12 +93,13 @@ class AnomalyDetector(torch.nn.Module):
         for _ in range(_SMOOTHING_STEPS):
             around = around.lerp(_neighbours_mean(links, around), pull)
         distance = by_rows(lambda rows: (rows / self.spreads).norm(dim=1, keepdim=True).log1p(), points)
-        return torch.cat([own, distance, around], 1)
+        return torch.cat([own, around, distance], 1)
 
     def _profile(self, x: Tensor, points: Tensor, signals: Tensor) -> Profile:
         signals = self.standard(signals)
-        is_agreement = torch.arange(_SIGNALS, device=signals.device) % (DISTANCE + 1) == AGREEMENT
-        surprise = torch.where(is_agreement, -signals, 2 * (signals.abs() - _ORDINARY).relu()).sum(1)
+        own, around, distance = signals.split(3, 1)
+        sizes = torch.cat([own[:, FEATURES_SET:], around[:, FEATURES_SET:], distance], 1)
+        surprise = 2 * (sizes.abs() - _ORDINARY).relu().sum(1) - own[:, AGREEMENT] - around[:, AGREEMENT]
         beyond = (self._extent(x) / _EXTREME).clamp(1, torch.finfo(torch.float32).max).log()
         return Profile(points.div_(self.spreads), signals, surprise + _EXTREME_WEIGHT * beyond)
 

@@ -11,7 +11,7 @@ from ..data import Dataset
 from ..data.names import Name, key_of
 
 TRAINING, VALIDATION, CALIBRATION = range(3)
-MARKS = 2
+MARKS = 3  # for each node: the last is of its edges, and the others of its features
 _MOST = 0.5
 _UNCHANGED = 0.9  # the share of nodes without ids whose features must be as they were
 _CORRELATED = 0.5
@@ -20,14 +20,14 @@ _CORRELATED = 0.5
 class Found(NamedTuple):
     nodes: Tensor  # in the graph at hand
     labels: Tensor
-    is_most: bool  # of those that were sought. None of none is not
+    is_most: bool  # over half of those that were sought
 
 
 class KnownNodes(torch.nn.Module):
     nodes: Tensor
     labels: Tensor
     roles: Tensor
-    marks: Tensor  # a few numbers from each one's features
+    marks: Tensor
     ids: Sequence[Name] | None = None
 
     def __init__(self) -> None:
@@ -52,14 +52,13 @@ class KnownNodes(torch.nn.Module):
         if (ids is None) != (self.ids is None):
             return nowhere
         if self.ids is None or ids is None:
-            places, are_the_same = self.nodes.where(self.nodes < len(marks), nowhere), _are_unchanged
+            places = self.nodes.where(self.nodes < len(marks), nowhere)
         else:
             place = {key_of(name): node for node, name in enumerate(ids)}
             places = nowhere.new_tensor([place.get(key_of(name), -1) for name in self.ids])
-            are_the_same = _are_related
         there = places >= 0
         now = marks[places[there].to(marks.device)].cpu()
-        return places if there.any() and are_the_same(self.marks[there], now) else nowhere
+        return places if there.any() and _are_the_same(self.marks[there], now, ids is not None) else nowhere
 
     def found(self, places: Tensor, *roles: int) -> Found:
         sought = torch.isin(self.roles, torch.tensor(roles))
@@ -73,17 +72,21 @@ class KnownNodes(torch.nn.Module):
         in_range = (
             ((own >= 0) & (own < end)).all() for own, end in zip(columns, (nodes, classes, 3), strict=True)
         )
-        if lengths != {max(len(self.nodes), 1)} or not all(in_range):
+        if len(lengths) > 1 or not len(self.nodes) or not all(in_range):
             raise ValueError("a labelled node has an impossible number, label or role")
         if not all(isinstance(name, Name) for name in self.ids or ()):
             raise ValueError("a name is neither text nor a number")
 
 
-def _are_unchanged(then: Tensor, now: Tensor) -> bool:
-    return bool(torch.isclose(now, then, rtol=1e-3, atol=1e-4).all(1).float().mean() >= _UNCHANGED)
+def _are_the_same(then: Tensor, now: Tensor, have_ids: bool) -> bool:
+    """Ids may be mere row numbers, so the features must be related too, or else the degrees."""
+    if not (then[:, :-1] != then[0, :-1]).any():
+        return _correlation(then[:, -1], now[:, -1]) >= _CORRELATED
+    then, now = then[:, :-1], now[:, :-1]
+    unchanged = float(torch.isclose(now, then, rtol=1e-3, atol=1e-4).all(1).float().mean())
+    return _correlation(then, now) >= _CORRELATED and (have_ids or unchanged >= _UNCHANGED)
 
 
-def _are_related(then: Tensor, now: Tensor) -> bool:
-    """Features may change, but where ids are only row numbers, another table's are not even correlated."""
-    then, now = then - then.mean(0), now - now.mean(0)
-    return bool((then * now).sum() >= _CORRELATED * then.norm() * now.norm() - 1e-4)
+def _correlation(one: Tensor, other: Tensor) -> float:
+    one, other = one - one.mean(0), other - other.mean(0)
+    return float((one * other).sum() / (one.norm() * other.norm()).clamp(min=1e-4))

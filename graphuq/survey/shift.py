@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ..data.names import Name
-from .anomaly import AGREEMENT, DEGREE, DISTANCE, FEATURES_SET, Profile
+from .anomaly import AGREEMENT, DEGREE, FEATURES_SET, Profile
 
 QUANTILES, _MOST_NODES = 128, 2048
 _COMPONENTS = 8
@@ -33,11 +33,11 @@ class Traits(NamedTuple):
 
 
 def traits_of(x: Tensor, profile: Profile, nodes: Tensor, columns: int) -> Traits:
-    """From a sample of the nodes."""
+    """From a sample of the nodes. Distance is none, as components fit their own nodes better than others."""
     if len(nodes) > _MOST_NODES:
         picks = torch.randperm(len(nodes), generator=torch.Generator().manual_seed(0))[:_MOST_NODES]
         nodes = nodes[picks.to(nodes.device)]
-    signals = profile.signals[nodes].cpu()[:, [*_OF_EDGES, FEATURES_SET, DISTANCE]]
+    signals = profile.signals[nodes].cpu()[:, [*_OF_EDGES, FEATURES_SET]]
     parts = [signals, profile.points[nodes, :_COMPONENTS].cpu()]
     parts += [x.to_dense()[nodes, :columns].cpu()] if columns else []
     ranked = torch.cat(parts, 1).t().sort().values

@@ -108,6 +108,7 @@ def test_each_expert_trains_only_where_it_can_help(count, nodes, experts):
 def test_it_warns_at_the_cap_and_not_where_validation_stops_it(recwarn):
     data = planted(nodes=600, labelled=100, apart=1.5)
     gq.fit(data, seed=0, patience=10)
+    gq.fit(dataclasses.replace(data, y=torch.randint(4, (600,))), seed=0, epochs=40)
     assert not recwarn
     with pytest.warns(UserWarning, match="its cap of 3 epochs while the .* still improved"):
         gq.fit(data, seed=0, epochs=3)
@@ -121,6 +122,41 @@ def test_it_learns_a_rule_of_thresholds_on_skewed_columns_and_neighbours():
     data = dataclasses.replace(data, x=x, y=((x[:, 1] > 0.5) ^ (around > 0.55)).long())
     new, old = (gq.fit(data, name, seed=0).predict(data).label == data.y for name in ("auto", "blend"))
     assert new[data.test_mask].float().mean() >= old[data.test_mask].float().mean() + 0.25
+
+
+@pytest.mark.parametrize("count", [300, 500])
+def test_a_rare_class_does_not_make_random_edges_seem_homophilous(count):
+    torch.manual_seed(1)
+    y, x = (torch.rand(4000) < 0.03).long(), torch.randn(4000, 6)
+    x[:, 0] += 2.5 * y
+    graph = gq.Graph(torch.randint(4000, (2, 12_000)), 4000, undirected=True)
+    data = as_dataset(SimpleNamespace(graph=graph, x=x, y=y.where(torch.arange(4000) < count, -1)), seed=0)
+    model = gq.fit(data, seed=0, epochs=60)
+    assert model.backbone.trust == 0 and roc_auc_score(y, model.predict(data).probs[:, 1]) >= 0.88
+
+
+def test_a_cross_validation_picks_the_telling_columns_of_wide_features():
+    data = labelled(200)
+    x = torch.randn(600, 200)
+    x[:200, 150:153] += 2 * torch.eye(3)[data.y[:200]]
+    model = gq.fit(dataclasses.replace(data, x=x), seed=0, epochs=2)
+    assert {150, 151, 152} <= set(model.backbone.table.columns.tolist())
+
+
+def test_double_precision_moves_no_value_past_its_quantile():
+    data = labelled(400)
+    data = dataclasses.replace(data, x=data.x.round())
+    model = gq.fit(data, seed=0, epochs=5)
+    model.backbone.weights.fill_(0.3)
+    single = model.predict(data, seed=0).probs
+    assert ((model.double().predict(data, seed=0).probs - single).abs().amax(1) < 1e-4).float().mean() > 0.98
+
+
+def test_a_bare_state_dict_predicts_on_any_graph():
+    model = gq.fit(labelled(400), seed=0, epochs=5)
+    bare, other = gq.Model(model.recipe, 8, 3), labelled(0, nodes=500)
+    bare.load_state_dict(model.state_dict())
+    assert bare.predict(other).probs.shape == (500, 3)
 
 
 @pytest.fixture(scope="module")

@@ -141,12 +141,15 @@ def test_a_complete_split_calibrates_in_fit_but_not_in_evaluate(graphuq):
     assert Files(None, Path("nodes.csv"), Path("edges.csv"), None).source().split().val_mask.sum() == 60
 
 
-def test_coverage_sets_the_size_of_the_sets(graphuq, saved):
+def test_coverage_sets_the_size_of_the_sets(graphuq):
+    write(*generate(signal=0.5, alike=0.4))
+    succeeds(graphuq(FIT))
+
     def sets(coverage):
         outcome = graphuq(f"{PREDICT} --coverage {coverage}")
         return [set(row["prediction_set"].split("|")) - {""} for row in rows_of("out.csv")], news(outcome)
 
-    (narrow, _), (wide, silence), (full, (warning,)) = map(sets, (0.3, 0.94, 0.99))
+    (narrow, _), (wide, silence), (full, (warning,)) = map(sets, (0.3, 0.9, 0.99))
     assert all(narrow) and narrow != wide and all(map(set.issubset, narrow, wide)) and not silence
     assert full == [{"cat", "dog", "fox"}] * 120 and "18 calibration nodes are too few" in warning
 

@@ -64,6 +64,27 @@ def test_a_grown_graph_keeps_its_calibration_in_silence(recipe, ids, tmp_path):
     assert (result.ood_p_value[judged] <= 0.1).float().mean() == pytest.approx(0.1, abs=0.055)
 
 
+def test_one_more_node_changes_next_to_nothing():
+    wide = torch.cat([WHOLE.x, torch.randn(NODES, 60)], 1)
+    model = fit(part(EVERY[1:], x=wide[1:]))
+    before, after = (model.predict(part(EVERY[first:], x=wide[first:])) for first in (1, 0))
+    alarms = before.ood_p_value <= 0.05, after.ood_p_value[1:] <= 0.05
+    assert (alarms[0] & alarms[1]).sum() >= 0.85 * (alarms[0] | alarms[1]).sum()
+    assert (before.prediction_set != after.prediction_set[1:]).any(1).float().mean() < 0.01
+
+
+@pytest.mark.parametrize("ids", [True, False])
+def test_features_that_never_vary_do_not_identify_nodes(ids):
+    def plain(nodes):
+        return dataclasses.replace(
+            part(nodes, ids, x=torch.ones(len(nodes), 1)), ids=range(len(nodes)) if ids else None
+        )
+
+    model = gq.fit(plain(EVERY[:2000]), "gcn", epochs=1)
+    assert predict(model, plain(EVERY))[0].calibration_applies
+    assert not predict(model, plain(EVERY.flip(0)))[0].calibration_applies
+
+
 def test_the_stored_labels_count_and_not_the_new_datas(model):
     grown = part(EVERY[5:])
     one, other = (model.predict(data, seed=0) for data in (grown, dataclasses.replace(grown, y=grown.y * 0)))
@@ -146,6 +167,7 @@ def test_drift_is_named(model):
     for change, trait in [
         ({"x": shifted}, "the feature 5"),
         ({"graph": scrambled}, "how like their neighbours"),
+        ({"graph": gq.Graph(part(EVERY[:2100]).graph.edge_index, NODES)}, "how many have no neighbour"),
         ({"x": wild}, "how many are anomalous"),
     ]:
         assert (

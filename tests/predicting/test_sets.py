@@ -80,7 +80,7 @@ def test_fit_and_evaluate_show_a_class_that_is_never_found(graphuq):
     nodes, edges = generate(1500, signal=0, alike=0.34, labelled=1)
     write(nodes.assign(label=["fraud" if node % 33 == 0 else "fair" for node in nodes.index]), edges)
     said = graphuq(f"fit {FILES} --set epochs=10 -o model").out
-    assert "commonest class would be right for 97.0 %" in said and "No node of 'fraud' was recognised" in said
+    assert "commonest class would be right for 96.9 %" in said and "No node of 'fraud' was recognised" in said
     assert all(word in said for word in ("recall", "AUROC", "precision"))
     command = f"evaluate {FILES} --model gcn --set epochs=5 --seeds 1"
     assert "commonest class" in graphuq(command).out
@@ -95,3 +95,9 @@ def test_the_columns_of_probabilities_keep_classes_of_one_spelling_apart():
     frame = result.to_frame()
     assert list(frame)[-3:] == ["p_1", "p_1_", "p_=x"]
     assert torch.equal(torch.tensor(frame.iloc[:, -3:].to_numpy()), result.calibrated_probs)
+
+
+def test_fit_shows_the_figures_of_validation_nodes_that_it_set_aside_itself(graphuq):
+    nodes, edges = generate(600, labelled=1)
+    write(nodes.assign(split=["train"] * 400 + ["test"] * 200), edges)
+    assert "Accuracy on the validation nodes" in graphuq(f"fit {FILES} --set epochs=5 -o model").out

@@ -11,7 +11,7 @@ from ...preprocessing.scaling import LARGE_BYTES
 from ...recipe import Recipe, names
 from ...training.loop import History
 from ...training.task import Task
-from ..base import COMMON_SETTINGS, TRAINING, Inputs, Known, Method
+from ..base import COMMON_SETTINGS, TRAINING, Inputs, KnownLabels, Method
 from .context import EDGES_AT_ONCE
 from .fitting import fit_experts
 from .network import Experts
@@ -48,7 +48,7 @@ class Blend(Method):
     ) -> tuple[Tensor, Tensor]:
         return network.scores(*inputs, measures, confidence)
 
-    def adapted(self, network: Experts, inputs: Inputs, known: Known) -> Experts:
+    def adapted(self, network: Experts, inputs: Inputs, known: KnownLabels) -> Experts:
         return network.adapted(*inputs, known)
 
     def optimism(self, network: Experts, inputs: Inputs, labels: Tensor, nodes: Tensor) -> Tensor:
@@ -68,7 +68,7 @@ class Blend(Method):
     def costs(self, shape: Shape, is_sparse: bool) -> Costs:
         features, hidden, classes = shape.features, self.recipe.hidden, shape.classes
         buffers, scoring = scorer_floats(shape.nodes, features)
-        labelled = (shape.training_nodes + shape.validation_nodes) / shape.nodes
+        labelled = (shape.training_nodes + shape.validation_nodes) / max(shape.nodes, 1)
         return Costs(
             widths=[features, hidden, classes],
             matrices=[features * hidden, hidden * classes, features * hidden, 2 * hidden * classes],

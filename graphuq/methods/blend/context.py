@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -22,11 +23,13 @@ _WORD_DROP = 0.6
 _HOPS, _ONWARD = 8, 0.9  # of personalised PageRank, at full homophily
 
 
-def scaled_homophily(graph: Graph, labels: Tensor) -> tuple[float, int]:
-    """0 where labelled neighbours agree only by chance, and 1 from halfway between that and always.
+class Homophily(NamedTuple):
+    scaled: float  # 0 where labelled neighbours agree only by chance, and 1 from halfway to always
+    edges: int  # between labelled nodes
+    telling_edges: float  # those that would join two classes by chance, which are few if one class is most
 
-    Also the number of edges that this rests on.
-    """
+
+def scaled_homophily(graph: Graph, labels: Tensor) -> Homophily:
     pattern, pairs = graph.adjacency.pattern, []
     for source, target in zip(
         *(end.split(EDGES_AT_ONCE) for end in (pattern.source, pattern.target)), strict=True
@@ -37,7 +40,7 @@ def scaled_homophily(graph: Graph, labels: Tensor) -> tuple[float, int]:
     by_chance = one.bincount().square().sum().float() / max(len(one), 1)
     # Ten imagined edges at full homophily decide where hardly any join two labelled nodes.
     adjusted = ((one == other).sum() - by_chance + 5) / (len(one) - by_chance + 10)
-    return float((2 * adjusted).clamp(0, 1)), len(one)
+    return Homophily(float((2 * adjusted).clamp(0, 1)), len(one), len(one) - float(by_chance))
 
 
 def log_degrees(graph: Graph) -> Tensor:

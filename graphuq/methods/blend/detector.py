@@ -14,7 +14,7 @@ from ...ops.aggregation import masked_product
 from ...ops.features import Features
 from ...preprocessing.scaling import Standardiser
 from ...recipe import Recipe
-from ..base import Known
+from ..base import KnownLabels
 from .context import Context, log_degrees, mean_row
 from .ood import OODScorer
 
@@ -50,12 +50,12 @@ class Detector(torch.nn.Module):
         self.novelty.fit(context, labels, key.child(2).torch_seed())
         self.signs.fit(self.ood_signals(context, measures))
 
-    def adapted(self, x: Features, graph: Graph, known: Known) -> Self:
-        """With the scorer fitted anew: a class that has just arrived is in none of the old components."""
+    def adapted(self, x: Features, graph: Graph, known: KnownLabels) -> Self:
+        """With the scorer refreshed: a class that has just arrived is in none of the old components."""
         shared = {id(part): part for part in self.children() if part is not self.novelty}
         own = copy.deepcopy(self, shared)
         if known.is_found:
-            own.novelty.fit(self.context(x, graph), known.labels, seed=0)
+            own.novelty.refresh(self.context(x, graph), known.labels, known.new_share)
         return own
 
     def optimism(self, x: Features, graph: Graph, labels: Tensor, nodes: Tensor) -> Tensor:

@@ -34,7 +34,7 @@ def fit_experts(experts: Experts, recipe: Recipe, task: Task) -> History:
         records.extend({"expert": name} | record for record in history.records)
         return min(record.get("val_loss", math.inf) for record in history.records)
 
-    homophily, labelled_edges = scaled_homophily(data.graph, labels)
+    homophily, labelled_edges, _ = scaled_homophily(data.graph, labels)
     mlp = copy.deepcopy(experts.spreader)
     loss = train(experts.spreader, homophily)
     if labelled_edges < FEW_EDGES and homophily > 0 and len(val_nodes) and train(mlp, 0.0) < loss:

@@ -4,6 +4,7 @@ A classifier learns to ignore whatever marks an unseen class, since that never h
 compared here by the principal components of their features, propagated over the graph.
 """
 
+import math
 from collections.abc import Iterator
 
 import torch
@@ -37,17 +38,46 @@ class OODScorer(torch.nn.Module):
 
     def fit(self, context: Context, labels: Tensor, seed: int) -> None:
         generator = torch.Generator().manual_seed(seed)
-        self.directions.copy_(torch.randn(self.directions.shape, generator=generator, dtype=torch.float32))
-        sum_over_nodes = summing_over_nodes(context.x)
-        for _ in range(_ITERATIONS):  # subspace iteration
-            rows = context.propagate(context.project(self.directions))
-            self.directions.copy_(torch.linalg.qr(sum_over_nodes(rows - rows.mean(0))).Q.t())
-
-        points, labelled = self._embed(context), labels >= 0
-        for label, prototype in enumerate(self.prototypes):
-            prototype.copy_(normalize(points[labels == label].sum(0), dim=0))
+        self._fit_directions(context, 0, generator)
+        points = self._embed(context)
         chosen = torch.randperm(max(len(points), _ANCHORS), generator=generator)[:_ANCHORS] % len(points)
         self.anchors.copy_(points[chosen])
+        self._fit_labels(context, points, labels)
+
+    def refresh(self, context: Context, labels: Tensor, new_share: float) -> None:
+        """For a graph with this share of new nodes, which get components and anchors of their own.
+
+        The others stay, since a fresh random start would change half of the alarms for one new node.
+        """
+        components, features = self.directions.shape
+        kept = components - int(components * math.sqrt(new_share)) * (components < features)
+        if kept < components:
+            self._fit_directions(context, kept, torch.Generator().manual_seed(0))
+            self.anchors[:, kept:components] = 0
+            self.anchors.copy_(normalize(self.anchors))
+        points = self._embed(context)
+        if count := int(_ANCHORS * new_share):
+            nearness = torch.cat([(part @ self.anchors.t()).amax(1) for part in points.split(_NODES_AT_ONCE)])
+            places = torch.arange(count, device=points.device) * len(points) // _ANCHORS
+            self.anchors[:count] = points[nearness.argsort()[places]]
+        self._fit_labels(context, points, labels)
+
+    def _fit_directions(self, context: Context, kept: int, generator: torch.Generator) -> None:
+        """All but the first `kept`, by subspace iteration."""
+        fixed, free = self.directions[:kept], self.directions[kept:]
+        free.copy_(torch.randn(free.shape, generator=generator, dtype=torch.float32))
+        sum_over_nodes = summing_over_nodes(context.x)
+        for _ in range(_ITERATIONS):
+            rows = context.propagate(context.project(free))
+            spanning = sum_over_nodes(rows - rows.mean(0))
+            free.copy_(
+                torch.linalg.qr(torch.cat([fixed.t(), spanning], 1) if kept else spanning).Q.t()[kept:]
+            )
+
+    def _fit_labels(self, context: Context, points: Tensor, labels: Tensor) -> None:
+        for label, prototype in enumerate(self.prototypes):
+            prototype.copy_(normalize(points[labels == label].sum(0), dim=0))
+        labelled = labels >= 0
         self.coverage.copy_(self._mean_membership(points[labelled]) / self._mean_membership(points))
         self.reach.copy_(_extent(context)[labelled].max())
 

@@ -14,7 +14,7 @@ from ..blend import Blend
 from ..blend.ood import COMPONENTS
 from .deep import LAYERS
 from .fitting import EXPERTS, fit_mixture
-from .folds import FEW_LABELS, split_for_mixing
+from .folds import CROSS_VALIDATED_BELOW, split_for_mixing
 from .network import Mixed
 from .table import NARROW, table_width
 
@@ -58,7 +58,7 @@ class Mixture(Blend):
         costs, hidden, classes = super().costs(shape, is_sparse), self.recipe.hidden, shape.classes
         is_wide, table = shape.features > NARROW, table_width(shape.features)
         buffers = costs.buffers + is_wide * (hidden + COMPONENTS) * shape.features
-        if shape.training_nodes < FEW_LABELS:
+        if shape.training_nodes < CROSS_VALIDATED_BELOW:
             return costs._replace(buffers=buffers)
         return costs._replace(
             buffers=buffers,

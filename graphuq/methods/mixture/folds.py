@@ -13,8 +13,10 @@ from ...training.loop import Record
 from ...training.task import Task
 from ..blend.learner import tempered_record
 
-_FOLDS, _SHARES = 3, 5
-FEW_LABELS = 250  # with fewer, one share of them is too few to validate and too dear to spare
+_SHARES = 5  # of which one validates
+_ENOUGH_TO_HALVE = 100  # labels. Each fold takes as long as a fit
+CROSS_VALIDATED_BELOW = 250  # with fewer, one share of them is too few to validate and too dear to spare
+_FEW_OF_THE_MINORITY = 100  # likewise, outside the commonest class
 _FEWEST_TO_CHOOSE = 50  # an epoch by cross-validation. Fewer nodes would choose their noise
 
 
@@ -28,7 +30,8 @@ def split_for_mixing(data: Dataset, seed: int) -> Dataset:
     has_validation, labelled = bool(data.val_mask.any()), data.train_mask | data.val_mask
     if has_validation and not is_validation_drawn(data):
         return data
-    if labelled.count_nonzero() < FEW_LABELS:
+    counts = data.y[labelled].bincount(minlength=1)
+    if counts.sum() < CROSS_VALIDATED_BELOW or counts.sum() - counts.max() < _FEW_OF_THE_MINORITY:
         return dataclasses.replace(data, train_mask=labelled, val_mask=torch.zeros_like(labelled))
     if has_validation:
         return data
@@ -42,8 +45,9 @@ def folds_of(task: Task) -> list[Fold]:
     whole = Fold(torch.where(data.train_mask, data.y, -1), validation)
     if len(validation):
         return [whole]
-    turns = dealt(data.y, data.train_mask, _FOLDS, task.key.torch_seed())
-    held = (turns == turn for turn in range(_FOLDS))
+    count = 2 if data.train_mask.count_nonzero() >= _ENOUGH_TO_HALVE else 3
+    turns = dealt(data.y, data.train_mask, count, task.key.torch_seed())
+    held = (turns == turn for turn in range(count))
     return [
         *(Fold(whole.labels.masked_fill(out, -1), out.nonzero()[:, 0]) for out in held if out.any()),
         whole,

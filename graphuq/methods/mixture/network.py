@@ -19,7 +19,7 @@ from ...ops import Uncertainty, dirichlet_uncertainty
 from ...ops.features import Features
 from ...ops.samples import for_each_sample
 from ...recipe import Recipe
-from ..base import Known
+from ..base import KnownLabels
 from ..blend.detector import Detector
 from ..blend.network import APPNPExpert, Expert, GCNExpert
 from ..monte_carlo import sample_in_chunks
@@ -70,23 +70,29 @@ class Mixed(Detector):
         }
 
     def labelled_context(self, x: Features, graph: Graph) -> LabelledContext:
-        return LabelledContext(
-            **vars(self.context(x, graph)), classes=len(self.offset), labels=self.labels.long()
-        )
+        labels = self.labels.long()
+        if len(labels) != graph.num_nodes:  # a model that was given only a state_dict cannot find its nodes
+            labels = labels.new_full((graph.num_nodes,), -1)
+        return LabelledContext(**vars(self.context(x, graph)), classes=len(self.offset), labels=labels)
 
-    def adapted(self, x: Features, graph: Graph, known: Known) -> Self:
+    def adapted(self, x: Features, graph: Graph, known: KnownLabels) -> Self:
         own = super().adapted(x, graph, known)
         own.labels = known.training_labels.to(self.labels)
         return own
 
-    def fit_evidence(self, context: LabelledContext, is_labelled: Tensor) -> None:
-        """Few labels seem more familiar than their like, so the graph's own lower quantiles bound theirs."""
+    def fit_evidence(self, x: Features, graph: Graph, is_labelled: Tensor, key: Key) -> None:
+        """And the scales of the OOD signals, the last of which is an entropy that depends on the evidence."""
+        context = self.context(x, graph)
+        signals = self.novelty(context)
+        self.signs.fit(torch.nn.functional.pad(signals, (0, 1)))
         unfamiliarity = self.unfamiliarity(context)
+        # Few labels seem more familiar than their like, so the graph's own lower quantiles bound theirs.
         median, high = _quantiles(unfamiliarity[is_labelled], 0.5, 0.98)
         lowest, low = _quantiles(unfamiliarity, 0.05, 0.25)  # unseen classes may be half of the graph
         spread = torch.maximum((high - median) / 2, low - lowest).clamp(min=_LEAST_SPREAD)
-        level = math.log(max(int(is_labelled.sum()), _LEAST_EVIDENCE_PER_CLASS * context.classes))
+        level = math.log(max(int(is_labelled.sum()), _LEAST_EVIDENCE_PER_CLASS * len(self.offset)))
         self.evidence.copy_(torch.stack([level + median.maximum(low) / spread, -1 / spread]))
+        self.signs.fit(torch.cat([signals, self.measure(x, graph, key, 1).entropy.unsqueeze(1)], 1))
 
     def measure(self, x: Features, graph: Graph, key: Key, samples: int) -> Uncertainty:
         """Of the one Dirichlet without dropout. Samples under dropout only split its entropy in two."""

@@ -17,6 +17,7 @@ from ..blend.ood import COMPONENTS
 NARROW = 128  # features, all of which then go into the table
 _TELLING = 32  # columns of wider features, beside their principal components
 _STRUCTURE = 6  # columns
+_TIE = 1e-6  # so that a value ties with its quantile at any precision and on any device
 _QUANTILES, _MOST_ROWS = 255, 100_000
 
 
@@ -86,19 +87,17 @@ class Table(torch.nn.Module):
         if len(self.components):
             self.components.copy_(components / context.project(components).std().clamp(min=1e-12))
 
-    def forward(self, context: Context) -> Tensor:
+    def forward(self, context: LabelledContext) -> Tensor:
         scores = self.scores(self._normal_scores(self._values(context))).clamp_(-STANDARD_CLIP, STANDARD_CLIP)
         return torch.cat([scores, context.project(self.components)], 1) if len(self.components) else scores
 
-    def _values(self, context: Context) -> Tensor:
+    def _values(self, context: LabelledContext) -> Tensor:
         """[columns, N]. A product picks them from sparse and from unscaled features alike, and exactly."""
         picks = one_hot(self.columns, len(context.mean), context.mean.dtype)
         return torch.cat([linear(context.x, picks), _structure(context)], 1).t().contiguous()
 
     def _normal_scores(self, values: Tensor) -> Tensor:
-        below, up_to = (
-            torch.searchsorted(self.quantiles, values, out_int32=True, right=right) for right in (False, True)
-        )
-        return (
-            torch.special.ndtri((below + up_to + 1).to(values.dtype) / (2 * _QUANTILES + 2)).t().contiguous()
-        )
+        slack = _TIE * (1 + values.abs())
+        ranks = torch.searchsorted(self.quantiles, values - slack, out_int32=True)
+        ranks += torch.searchsorted(self.quantiles, values + slack, out_int32=True, right=True)
+        return torch.special.ndtri((ranks + 1).to(values.dtype) / (2 * _QUANTILES + 2)).t().contiguous()

@@ -4,7 +4,6 @@ LightGBM grows them. They are kept as tensors and read by torch, so that they ru
 stored text reaches a native parser.
 """
 
-import statistics
 from collections.abc import Sequence
 from typing import Any
 
@@ -61,21 +60,12 @@ class Trees(torch.nn.Module):
         logits = torch.cat(sums)
         return torch.nn.functional.pad(logits, (1, 0)) if self.outputs == 1 else logits
 
-    def fit(
-        self, rows: Tensor, folds: Sequence[Fold], y: Tensor, most_rounds: int, patience: int, seed: int
-    ) -> tuple[Tensor, int]:
-        """Returns the logits of the held-out nodes, and the rounds that it keeps."""
-        held_out, rounds = [], list[int]()
-        for labels, nodes in folds:
-            training = (labels >= 0).nonzero()[:, 0]
-            limit = round(statistics.fmean(rounds)) if rounds and not len(nodes) else most_rounds
-            sets = [
-                (rows[part].cpu().numpy(), y[part].cpu().numpy()) for part in (training, nodes) if len(part)
-            ]
-            self.take(_boosted(sets, self.outputs, limit, patience, seed))
-            rounds.append(len(self.leaves) // self.outputs)
-            held_out += [self.logits(rows[nodes])] if len(nodes) else []
-        return torch.cat(held_out), rounds[-1]
+    def fit(self, rows: Tensor, fold: Fold, y: Tensor, most_rounds: int, patience: int, seed: int) -> int:
+        """Returns the rounds that it keeps."""
+        parts = (fold.labels >= 0).nonzero()[:, 0], fold.held_out
+        sets = [(rows[part].cpu().numpy(), y[part].cpu().numpy()) for part in parts if len(part)]
+        self.take(_boosted(sets, self.outputs, most_rounds, patience, seed))
+        return len(self.leaves) // self.outputs
 
     def take(self, booster: Any) -> None:
         trees = [tree["tree_structure"] for tree in booster.dump_model()["tree_info"]]
