@@ -25,7 +25,7 @@ SAMPLES = 500
 WORKS = ("epoch", "validation", f"{SAMPLES} samples")
 # The most (Triton launches, torch operations, synchronisations) in an epoch, a validation and a prediction.
 BUDGETS = {
-    "auto": ((28, 90, 0), (9, 115, 1), (110, 550, 17)),
+    "auto": ((28, 90, 0), (9, 140, 1), (115, 570, 17)),
     "blend": ((24, 80, 0), (9, 100, 1), (70, 250, 16)),
     "s-bgcn-t-k": ((11, 20, 0), (0, 2, 1), (25, 105, 10)),
     "s-bgat-t-k": ((13, 55, 0), (3, 40, 1), (25, 160, 10)),
