@@ -95,7 +95,9 @@ def short(name, settings):
 
 def probs(data, name, settings):
     with warnings.catch_warnings(action="ignore"):
-        return gq.fit(data, name, seed=0, **settings).predict(data, seed=0).probs
+        result = gq.fit(data, name, seed=0, **settings).predict(data, seed=0)
+    # The default's samples show only in its epistemic uncertainty.
+    return torch.cat([result.probs, result.epistemic[:, None]], 1) if name == "auto" else result.probs
 
 
 def variations(name, settings):

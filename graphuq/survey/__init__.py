@@ -1,6 +1,7 @@
 """What a model keeps of the graph that it was fitted to, whatever its recipe, to judge later graphs by."""
 
 import copy
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor
 from ..core.notices import warn
 from ..core.resizing import register_resizable
 from ..data import Dataset
+from ..data.names import Name, as_name, key_of
 from ..methods.base import KnownLabels
 from ..preprocessing.scaling import choose_scaling
 from .anomaly import DEGREE, AnomalyDetector, Profile
@@ -20,7 +22,7 @@ _MOST_COLUMNS = 256  # of dense features, that are compared one by one
 _UNFAIR = Limits(edges=0.4, features=0.4)
 _DRIFTED = Limits(edges=0.4, features=0.15)  # any growth changes degrees
 _RARE, _TOO_MANY_MORE = 0.01, 0.07  # shares of the nodes
-_FEWEST_TO_COUNT = 200
+_FEWEST_TO_COUNT, _SOME_NODES = 200, 1024
 
 
 class Sighting(NamedTuple):
@@ -30,6 +32,7 @@ class Sighting(NamedTuple):
     places: Tensor  # of the known nodes, or −1
     calibration: Found
     reference: Found  # the nodes that stand for the known classes in `ood_p_value`
+    new_share: float  # of its nodes, about
 
 
 class Survey(torch.nn.Module):
@@ -41,6 +44,7 @@ class Survey(torch.nn.Module):
     isolated: Tensor  # the share of nodes
     ood_scores: Tensor  # of the reference nodes
     optimism: Tensor  # what those scores owe to the nodes' own labels
+    some_ids: Sequence[Name] = ()  # spread evenly over the nodes
 
     def __init__(self, scaling: str, num_features: int):
         super().__init__()
@@ -58,6 +62,7 @@ class Survey(torch.nn.Module):
         profile = survey.detector.to(device).fit(data.x.detach(), data.graph)
         survey.known.fit(data, classes, _marks(data, profile))
         survey.anomaly_scores, survey.traits = profile.score, survey._traits(data, profile).quantiles
+        survey.some_ids = [] if data.ids is None else list(data.ids[:: 1 + len(data.ids) // _SOME_NODES])
         survey.isolated = _isolated_share(data)
         is_labelled = torch.zeros_like(data.train_mask).index_fill_(0, survey.known.nodes.to(device), True)
         if not is_labelled.all():
@@ -76,20 +81,20 @@ class Survey(torch.nn.Module):
             raise ValueError(f"its survey has the scaling {facts['scaling']!r}")
         survey = cls(facts["scaling"], features)
         survey.load_state_dict(tensors)
-        survey.known.ids = facts["ids"]
+        survey.known.ids, survey.some_ids = facts["ids"], list(map(as_name, facts["some_ids"]))
         survey.known.check(len(survey.anomaly_scores), classes)
         return survey
 
     def facts(self) -> dict[str, Any]:
         """All that is not a tensor."""
-        return {"scaling": self.detector.scaler.kind, "ids": self.known.ids}
+        return {"scaling": self.detector.scaler.kind, "ids": self.known.ids, "some_ids": self.some_ids}
 
     @property
     def reference_role(self) -> int:
         return CALIBRATION if (self.known.roles == CALIBRATION).any() else VALIDATION
 
     def own_graph(self) -> Sighting:
-        return self._sighting(self.anomaly_scores, self.known.nodes)
+        return self._sighting(self.anomaly_scores, self.known.nodes, 0.0)
 
     def other_graph(self, data: Dataset) -> Sighting:
         """It warns where the graph has plainly drifted."""
@@ -100,7 +105,8 @@ class Survey(torch.nn.Module):
                 f"the graph has drifted: its nodes differ from the fitted graph's in {trait}. Sets and "
                 "p-values hold for nodes like the calibration nodes, so look at anomaly_score, or fit again"
             )
-        return self._sighting(profile.score, self.known.places(data.ids, _marks(data, profile)))
+        places = self.known.places(data.ids, _marks(data, profile))
+        return self._sighting(profile.score, places, self._new_share(data))
 
     def labels_in(self, sighting: Sighting, device: torch.device) -> KnownLabels:
         def labels(found: Found) -> Tensor:
@@ -108,15 +114,26 @@ class Survey(torch.nn.Module):
             return unknown.index_put_((found.nodes,), found.labels).to(device)
 
         fitted = self.known.found(sighting.places, TRAINING, VALIDATION)
-        nodes, share_left = len(sighting.anomaly_score), float((sighting.places >= 0).float().mean())
-        new_share = max(0.0, 1 - share_left * len(self.anomaly_scores) / max(nodes, 1))
         return KnownLabels(
-            labels(self.known.found(sighting.places, TRAINING)), labels(fitted), fitted.is_most, new_share
+            labels(self.known.found(sighting.places, TRAINING)),
+            labels(fitted),
+            fitted.is_most,
+            sighting.new_share,
         )
 
-    def _sighting(self, anomaly_score: Tensor, places: Tensor) -> Sighting:
-        found = (self.known.found(places, role) for role in (CALIBRATION, self.reference_role))
-        return Sighting(anomaly_score, places, *found)
+    def _sighting(self, anomaly_score: Tensor, places: Tensor, new_share: float) -> Sighting:
+        calibration, reference = (
+            self.known.found(places, role) for role in (CALIBRATION, self.reference_role)
+        )
+        return Sighting(anomaly_score, places, calibration, reference, new_share)
+
+    def _new_share(self, data: Dataset) -> float:
+        """New nodes may have replaced old ones, as in a sliding window."""
+        old = float(len(self.anomaly_scores))
+        if self.some_ids and data.ids is not None:
+            sought = set(map(key_of, self.some_ids))
+            old *= len(sought.intersection(map(key_of, data.ids))) / len(sought)
+        return max(0.0, 1 - old / max(data.graph.num_nodes, 1))
 
     def _traits(self, data: Dataset, profile: Profile, mask: Tensor | None = None) -> Traits:
         nodes = torch.arange(len(data.y), device=data.y.device) if mask is None else mask.nonzero()[:, 0]
@@ -140,7 +157,11 @@ class Survey(torch.nn.Module):
 
 
 def _isolated_share(data: Dataset) -> Tensor:
-    return (data.graph.adjacency.pattern.grouped(False)[0].diff() == 0).float().mean()
+    pattern = data.graph.adjacency.pattern
+    loops = (
+        pattern.target[pattern.loops()].bincount(minlength=pattern.num_targets) if pattern.num_loops else 0
+    )
+    return (pattern.grouped(False)[0].diff() == loops).float().mean()
 
 
 def _marks(data: Dataset, profile: Profile) -> Tensor:

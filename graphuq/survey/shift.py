@@ -48,7 +48,7 @@ def traits_of(x: Tensor, profile: Profile, nodes: Tensor, columns: int) -> Trait
 def plain_difference(one: Traits, other: Traits, limits: Limits, names: Sequence[Name] | None) -> str | None:
     """The trait whose gap is farthest past both chance and its limit."""
     gaps = torch.maximum(_lead(one.quantiles, other.quantiles), _lead(other.quantiles, one.quantiles))
-    least = torch.where(torch.arange(len(gaps)) < len(_OF_EDGES), *limits)
+    least = torch.where(torch.arange(len(gaps)) < len(_OF_EDGES), *gaps.new_tensor(limits))
     excess = gaps - least.clamp(min=_CHANCE * math.sqrt(1 / one.size + 1 / other.size))
     if excess.max() <= 0:
         return None
@@ -63,4 +63,4 @@ def _lead(one: Tensor, other: Tensor) -> Tensor:
     """The most by which one's distribution function lies above the other's."""
     slack = _TIE * (one[:, -1:] - one[:, :1]).clamp(max=1) + 1e-6
     below = torch.searchsorted(other.contiguous(), (one + slack).contiguous(), right=True)
-    return (torch.arange(1, QUANTILES + 1) - below).amax(1) / QUANTILES
+    return (torch.arange(1, QUANTILES + 1) - below).amax(1).double() / QUANTILES

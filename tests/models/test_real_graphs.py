@@ -54,8 +54,8 @@ def test_the_default_finds_unseen_classes(load, graph, left_out, auroc):
 
 def test_the_default_beats_label_propagation_with_three_labels_a_class(load):
     load("cora")
-    found = default_figures.few_labels("cora", 3, seed=0)
-    assert found["auto"] >= found["label propagation"] + 0.03
+    runs = [default_figures.few_labels("cora", 3, seed) for seed in range(4)]  # draws differ by 7 points
+    assert sum(run["auto"] - run["label propagation"] for run in runs) / len(runs) >= 0.03
 
 
 def test_the_default_finds_classes_that_arrive_after_the_fit(load):

@@ -85,6 +85,12 @@ def test_features_that_never_vary_do_not_identify_nodes(ids):
     assert not predict(model, plain(EVERY.flip(0)))[0].calibration_applies
 
 
+def test_nodes_that_replace_unlabelled_ones_count_as_new(model):
+    ids = [f"{'m' if is_new else 'n'}{node}" for node, is_new in enumerate((TURN >= 7).tolist())]
+    sighting = model.survey.other_graph(dataclasses.replace(part(EVERY), ids=ids))
+    assert sighting.new_share == pytest.approx(0.3, abs=0.05) and sighting.calibration.is_most
+
+
 def test_the_stored_labels_count_and_not_the_new_datas(model):
     grown = part(EVERY[5:])
     one, other = (model.predict(data, seed=0) for data in (grown, dataclasses.replace(grown, y=grown.y * 0)))
@@ -163,11 +169,13 @@ def test_a_value_that_scaling_clips_is_the_top_anomaly(is_sparse, when):
 def test_drift_is_named(model):
     shifted = WHOLE.x + WHOLE.x[:, 5].std() * (torch.arange(12) == 5)
     scrambled = gq.Graph(torch.randint(NODES, (2, 5 * NODES)), NODES, undirected=True)
+    linked = part(EVERY[:2100]).graph.edge_index.long()
     wild = WHOLE.x * torch.where(EVERY % 10 == 0, 10, 1).unsqueeze(1)
     for change, trait in [
         ({"x": shifted}, "the feature 5"),
         ({"graph": scrambled}, "how like their neighbours"),
-        ({"graph": gq.Graph(part(EVERY[:2100]).graph.edge_index, NODES)}, "how many have no neighbour"),
+        ({"graph": gq.Graph(linked, NODES)}, "how many have no neighbour"),
+        ({"graph": gq.Graph(torch.cat([linked, EVERY[2100:].expand(2, -1)], 1), NODES)}, "how many have no"),
         ({"x": wild}, "how many are anomalous"),
     ]:
         assert (

@@ -146,6 +146,7 @@ libc.mallopt(-3, 1 << 16)  # freed tensors go back to the system, as large ones 
 settings = {"epochs": 2, "validate_every": 1}
 for name in ("auto", "gcn", "s-gat", "gcn-bbgdc"):
     gq.fit(wide_sparse(200), name, **settings)
+    gq.fit(gq.synthetic_graph(400, 2000, 16, 4), name, **settings)  # so that no import counts
     for data in (wide_sparse(2**16), gq.synthetic_graph(40_000, 100_000, 16, 4)):
         given = settings | ({"samples": 2} if name in ("auto", "gcn-bbgdc") else {})
         recipe = find_recipe(name, None, given)
@@ -178,7 +179,7 @@ def ratio(model, data):
 data = gq.synthetic_graph(200, 800, 8, 3)
 print(ratio(gq.fit(data, "gcn", hidden=3000, layers=3, epochs=1), data))
 data = gq.synthetic_graph(40_000, 80_000, 8, 3)
-model = gq.fit(data, hidden=256, epochs=1, samples=2)
+model = gq.fit(data, "blend", hidden=256, epochs=1, samples=2)
 for share in (0.0, 0.5, 1.0):
     model.backbone.share.fill_(share)
     print(ratio(model, data))

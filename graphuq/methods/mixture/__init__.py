@@ -11,10 +11,11 @@ from ...training.loop import History
 from ...training.task import Task
 from ..base import TRAINING
 from ..blend import Blend
+from ..blend.network import Expert
 from ..blend.ood import COMPONENTS
 from .deep import LAYERS
-from .fitting import EXPERTS, fit_mixture
-from .folds import CROSS_VALIDATED_BELOW, split_for_mixing
+from .fitting import ENOUGH_LABELS, EXPERTS, fit_mixture
+from .folds import split_for_mixing
 from .network import Mixed
 from .table import NARROW, table_width
 
@@ -44,7 +45,7 @@ class Mixture(Blend):
 
     def encodings(self, network: Any) -> int:
         """One of each neural expert, and what the last is made from."""
-        return 4
+        return 1 + sum(isinstance(network.experts[name], Expert) for name in network.used())
 
     def findings(self, network: Any) -> list[str]:
         shares = sorted(
@@ -54,15 +55,16 @@ class Mixture(Blend):
         return [*super().findings(network), f"Experts: {experts}."]
 
     def costs(self, shape: Shape, is_sparse: bool) -> Costs:
-        """Those of its shallow experts, or of the deep one and the trees where they are sure to train."""
+        """Those of the shallow experts, and of the trees and the deep one where they will train."""
         costs, hidden, classes = super().costs(shape, is_sparse), self.recipe.hidden, shape.classes
+        if shape.training_nodes < ENOUGH_LABELS:
+            return costs
         is_wide, table = shape.features > NARROW, table_width(shape.features)
-        buffers = costs.buffers + is_wide * (hidden + COMPONENTS) * shape.features
-        if shape.training_nodes < CROSS_VALIDATED_BELOW:
-            return costs._replace(buffers=buffers)
-        return costs._replace(
-            buffers=buffers,
-            kept=2 * table + 2 * classes + 2 * (LAYERS + 1) * hidden,
-            passing=max(costs.passing, 5 * hidden),
+        costs = costs._replace(
+            buffers=costs.buffers + is_wide * (hidden + COMPONENTS) * shape.features,
             scoring=max(costs.scoring, 7 * table * shape.nodes),
         )
+        if not shape.validation_nodes:  # it cross-validates
+            return costs
+        kept = 2 * table + 2 * classes + 2 * (LAYERS + 1) * hidden
+        return costs._replace(kept=kept, passing=max(costs.passing, 5 * hidden))

@@ -22,7 +22,7 @@ class AlignedLearner(ExpertLearner):
         super().__init__(expert, context, recipe, task, labels)
         self.consistency = context.homophily * expert.is_consistent
         counts = labels[labels >= 0].bincount(minlength=task.classes)
-        self.proportions = (counts.clamp(min=1) / self.count).to(context.mean.dtype)
+        self.proportions = counts.clamp(min=1).to(context.mean.dtype) / self.count
 
     def sharpened(self, log_probs: Tensor) -> Tensor:
         plain = super().sharpened(log_probs)

@@ -25,7 +25,7 @@ from .table import NARROW, LabelledContext
 from .trees import aggregated
 from .weights import fit_weights, opinion
 
-_ENOUGH_LABELS, _PLENTY_OF_LABELS = 50, 2000
+ENOUGH_LABELS, _PLENTY_OF_LABELS = 50, 2000
 _MOST_CLASSES_FOR_TREES = 100  # each has a tree of its own in every round
 _SOME_HOMOPHILY, _DOMINANT = 0.1, 0.8  # the latter is a share of the labels
 _ROUNDS_PER_EPOCH, _NODES_FOR_THE_LOSS = 4, 2000
@@ -101,7 +101,7 @@ class _Fitting:
         return len(self.truth) * float(tempered_record(trained.logits, self.truth)["val_loss"])
 
     def beats_a_guess(self, trained: Trained) -> bool:
-        counts = self.truth.bincount()
+        counts = self.truth.bincount().double()
         return self.loss(trained) < -float(torch.xlogy(counts, counts / counts.sum()).sum()) - _DECISIVE_NATS
 
     def _task(self, name: str) -> Task:
@@ -148,11 +148,11 @@ def _gcn_helps(case: Case) -> bool:
 
 
 def _deep_helps(case: Case) -> bool:
-    return case.labels >= _ENOUGH_LABELS and not case.is_cross_validated
+    return case.labels >= ENOUGH_LABELS and not case.is_cross_validated
 
 
 def _trees_help(case: Case) -> bool:
-    return case.labels >= _ENOUGH_LABELS and case.held_out > 0 and case.classes <= _MOST_CLASSES_FOR_TREES
+    return case.labels >= ENOUGH_LABELS and case.held_out > 0 and case.classes <= _MOST_CLASSES_FOR_TREES
 
 
 EXPERTS = {

@@ -15,7 +15,7 @@ from ..blend.learner import tempered_record
 
 _SHARES = 5  # of which one validates
 _ENOUGH_TO_HALVE = 100  # labels. Each fold takes as long as a fit
-CROSS_VALIDATED_BELOW = 250  # with fewer, one share of them is too few to validate and too dear to spare
+_CROSS_VALIDATED_BELOW = 250  # with fewer, one share of them is too few to validate and too dear to spare
 _FEW_OF_THE_MINORITY = 100  # likewise, outside the commonest class
 _FEWEST_TO_CHOOSE = 50  # an epoch by cross-validation. Fewer nodes would choose their noise
 
@@ -31,7 +31,7 @@ def split_for_mixing(data: Dataset, seed: int) -> Dataset:
     if has_validation and not is_validation_drawn(data):
         return data
     counts = data.y[labelled].bincount(minlength=1)
-    if counts.sum() < CROSS_VALIDATED_BELOW or counts.sum() - counts.max() < _FEW_OF_THE_MINORITY:
+    if counts.sum() < _CROSS_VALIDATED_BELOW or counts.sum() - counts.max() < _FEW_OF_THE_MINORITY:
         return dataclasses.replace(data, train_mask=labelled, val_mask=torch.zeros_like(labelled))
     if has_validation:
         return data
