@@ -119,9 +119,7 @@ def _variation() -> Iterator[Cell]:
     # The normalisation changes total variation more than the masks do, so all models take the same.
     settings: dict[str, Any] = {"select": "last", "validate_every": 20, "normalize": "sym"}
     for model in PLOTTED:
-        experiment = Experiment.of(
-            "cora", model, layers=_PLOTTED_DEPTH, track_variation=True, **settings
-        ).long()
+        experiment = Experiment.of("cora", model, layers=_PLOTTED_DEPTH, track_variation=True, **settings)
         for layer in range(1, _PLOTTED_DEPTH):
             yield Cell("", str(layer), experiment, f"total_variation/{layer}")
 
@@ -144,8 +142,11 @@ def _gcnii() -> Iterator[Cell]:
     for part, figure in ({"accuracy": "accuracy"} | _UNCERTAINTY).items():
         for variant, settings in variants.items():
             for layers in (8, 32, 64) if "head" not in settings else (32,):
-                experiment = Experiment.of("cora", "gcnii-gdc", layers=layers, **settings).long()
-                yield Cell(part, str(layers), experiment, figure, variant=variant)
+                experiment = Experiment.of("cora", "gcnii-gdc", layers=layers, **settings)
+                is_long = layers > 32 or "head" in settings
+                yield Cell(
+                    part, str(layers), experiment.long() if is_long else experiment, figure, variant=variant
+                )
 
 
 def all_tables() -> dict[str, Table]:

@@ -1,6 +1,6 @@
 """A residual GraphSAGE, which reads the training labels around a node as well as the features.
 
-It learns to by predicting some labels from the others, as in "Masked Label Prediction".
+In training it predicts some labels from the others, as in "Masked Label Prediction".
 """
 
 import dataclasses
