@@ -48,7 +48,8 @@ def traits_of(x: Tensor, profile: Profile, nodes: Tensor, columns: int) -> Trait
 def plain_difference(one: Traits, other: Traits, limits: Limits, names: Sequence[Name] | None) -> str | None:
     """The trait whose gap is farthest past both chance and its limit."""
     gaps = torch.maximum(_lead(one.quantiles, other.quantiles), _lead(other.quantiles, one.quantiles))
-    least = torch.where(torch.arange(len(gaps)) < len(_OF_EDGES), *gaps.new_tensor(limits))
+    least = torch.full_like(gaps, limits.features)
+    least[: len(_OF_EDGES)] = limits.edges
     excess = gaps - least.clamp(min=_CHANCE * math.sqrt(1 / one.size + 1 / other.size))
     if excess.max() <= 0:
         return None
