@@ -39,6 +39,9 @@ def compare_with_the_cpu(data, name, emulate, **settings):
     with pretend.device(emulate), pretend.counting() as counts:
         actual = fit_and_predict(data, name, "cuda", **settings)
     assert counts.launches
+    # A p-value is a rank, which a near tie moves by one. The least of them is at least that step.
+    ranks = actual.pop("ood_p_value"), expected.pop("ood_p_value")
+    torch.testing.assert_close(*ranks, rtol=0, atol=float(ranks[1].min()) + TOLERANCE)
     torch.testing.assert_close(actual, expected, rtol=0, atol=TOLERANCE, equal_nan=True)
     shown = [key for key in ("probs", "calibrated_probs", "entropy", "vacuity") if key in expected]
     return {key: f"{(actual[key] - expected[key]).abs().max():.1e}" for key in shown}
