@@ -15,7 +15,6 @@ from ..models.catalogue import DEFAULT, find_recipe
 from ..models.folder import check_destination, is_model_file
 from ..models.model import Model
 from ..preprocessing.scaling import DESCRIPTIONS
-from ..survey.known import VALIDATION
 from ..training.checkpoint import SECONDS, read_checkpoint
 from . import files
 from .options import CheckpointSeconds, Device, ModelName, Seed, Settings, parse_settings
@@ -77,7 +76,7 @@ def fit(
         for finding in fitted.method.findings(fitted.backbone):
             print(finding)
         assert fitted.survey is not None
-        validating, labels, _ = fitted.survey.known.found(fitted.survey.known.nodes, VALIDATION)
+        validating, labels = fitted.survey.validation_set()
         if folds := fitted.method.out_of_fold(fitted.backbone):
             print("With so few labels, the training and validation nodes took turns at both.")
             _print_held_out("in that cross-validation", *folds, fitted)

@@ -125,7 +125,8 @@ def read_fields(folder: Path) -> dict[str, Any]:
                 if not (offsets.dtype == columns.dtype and columns.dtype in (torch.int32, torch.int64)):
                     raise ValueError("x_offsets and x_columns must both be int32 or both int64")
                 x = sparse_features(offsets, columns, values, (graph.num_nodes, index["features"]))
-        fields = {"graph": graph, "x": x, **{field: index.get(field) for field in _FACTS}}
+        facts = {"drawn_validation": None} | index  # earlier saves lack it
+        fields = {"graph": graph, "x": x, **{field: facts[field] for field in _FACTS}}
     except KeyError as error:
         raise ValueError(f"it is damaged: it lacks {error}") from None
     fields |= {field: tensors.get(field) for field in _PER_NODE}

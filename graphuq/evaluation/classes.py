@@ -10,7 +10,7 @@ from ..data.names import Name
 from ..models.sets import class_sets, class_thresholds, label_scores
 
 COVERAGE = 0.9
-MOST_CLASSES = 100  # that get figures of their own: the commonest
+_MOST_CLASSES = 100  # that get figures of their own: the commonest
 _CALIBRATION_SPLITS = 100
 _MOST_TO_SPLIT = 50_000  # test nodes, which tell the coverage to a tenth of a point
 _FEWEST_TO_CALIBRATE = 9  # with fewer, every set is full
@@ -68,5 +68,5 @@ def ranking_areas(positive: Tensor, values: Tensor) -> tuple[float, float] | Non
 
 
 def _shown(counts: Tensor) -> list[int]:
-    commonest = counts.argsort(descending=True, stable=True)[:MOST_CLASSES]
+    commonest = counts.argsort(descending=True, stable=True)[:_MOST_CLASSES]
     return sorted(commonest[counts[commonest] > 0].tolist())

@@ -64,13 +64,10 @@ def _known_and_correct(prediction: Prediction, data: Dataset, judged: Tensor) ->
 
 
 def _ranking(task: str, name: str, positive: Tensor, values: Tensor) -> dict[str, float]:
-    return dict(
-        zip(
-            (f"{task}_auroc/{name}", f"{task}_aupr/{name}"),
-            ranking_areas(positive, values) or (),
-            strict=False,
-        )
-    )
+    if (found := ranking_areas(positive, values)) is None:
+        return {}
+    auroc, aupr = found
+    return {f"{task}_auroc/{name}": auroc, f"{task}_aupr/{name}": aupr}
 
 
 def variation_figures(model: Model) -> dict[str, float]:

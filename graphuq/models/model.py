@@ -227,7 +227,7 @@ class Model(torch.nn.Module):
         method, survey, sighting = self.method, self.survey, self.survey.own_graph()
         samples = min(self.recipe.samples, method.calibration_samples)
         measures = method.measure(self.backbone, inputs, key.child(CALIBRATING), samples)
-        nodes, labels, _ = survey.known.found(survey.known.nodes, VALIDATION)
+        nodes, labels = survey.validation_set()
         temperature = fit_temperature(measures.probs[nodes.to(self.device)].log_(), labels.to(self.device))
         self.calibration = Calibration(fingerprint or graph_fingerprint(data), temperature)
 

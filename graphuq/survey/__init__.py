@@ -93,6 +93,10 @@ class Survey(torch.nn.Module):
     def reference_role(self) -> int:
         return CALIBRATION if (self.known.roles == CALIBRATION).any() else VALIDATION
 
+    def validation_set(self) -> tuple[Tensor, Tensor]:
+        """In the fitted graph, the nodes that validated, and their labels."""
+        return self.known.found(self.known.nodes, VALIDATION)[:2]
+
     def own_graph(self) -> Sighting:
         return self._sighting(self.anomaly_scores, self.known.nodes, 0.0)
 

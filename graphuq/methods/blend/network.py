@@ -23,7 +23,7 @@ from .detector import Detector
 _NODE_DROP = 0.5
 
 
-def glorot(inputs: int, outputs: int) -> torch.nn.Linear:
+def _glorot(inputs: int, outputs: int) -> torch.nn.Linear:
     layer = torch.nn.Linear(inputs, outputs)
     torch.nn.init.xavier_uniform_(layer.weight)
     torch.nn.init.zeros_(layer.bias)
@@ -38,7 +38,7 @@ class Expert(torch.nn.Module, ABC):
 
     def __init__(self, recipe: Recipe, num_features: int, outputs: int):
         super().__init__()
-        self.first, self.last = glorot(num_features, recipe.hidden), glorot(recipe.hidden, outputs)
+        self.first, self.last = _glorot(num_features, recipe.hidden), _glorot(recipe.hidden, outputs)
         self.dropout = recipe.dropout
 
     def forward(self, context: Context, key: Key | None = None) -> Tensor:
@@ -79,7 +79,7 @@ class GCNExpert(Expert):
 
     def __init__(self, recipe: Recipe, num_features: int, num_classes: int):
         super().__init__(recipe, num_features, 2 * num_classes)
-        self.structure = glorot(2, recipe.hidden)
+        self.structure = _glorot(2, recipe.hidden)
 
     def encode(self, context: Context, key: Key | None) -> Tensor:
         around = context.convolve(context.project(self.first.weight, key))
