@@ -35,13 +35,20 @@ def evaluate(
     features: files.Features = None,
     id: files.Id = None,
     label: files.Label = None,
+    unlabelled: files.Unlabelled = None,
     split: files.Split = None,
     columns: files.Columns = None,
+    categorical: files.Categorical = None,
+    text: files.Text = None,
+    numeric: files.Numeric = None,
+    ignore: files.Ignore = None,
     source: files.EdgeSource = None,
     target: files.EdgeTarget = None,
     weight: files.Weight = None,
     keys: files.Keys = None,
     directed: files.Directed = False,
+    sum_repeats: files.SumRepeats = False,
+    bipartite: files.Bipartite = None,
     model: ModelName = DEFAULT,
     seeds: Annotated[int, typer.Option(min=1, help="How many runs, with seeds from 0.")] = 3,
     leave_out: Annotated[
@@ -58,12 +65,11 @@ def evaluate(
     checkpoint_seconds: CheckpointSeconds = SECONDS,
 ) -> None:
     """Train a model and report its accuracy and the quality of each uncertainty measure."""
+    named = files.Files(locals())
     overrides, hops = parse_settings(settings), parse_fanout(fanout)
     recipe = find_recipe(model, None, overrides)  # a mistake should not wait for a download
     if hops is not None:
         method_of(recipe).per_hop(hops)
-    names = {"id": id, "label": label, "split": split, "source": source, "target": target, "weight": weight}
-    named = files.Files(data, nodes, edges, features, columns=columns, keys=keys, directed=directed, **names)
     with as_a_rank(device) as ranks:
         ranks.from_first(lambda: _check_checkpoints(checkpoint, seeds))
         splits, runs = named.source(), []

@@ -30,13 +30,20 @@ def fit(
     features: files.Features = None,
     id: files.Id = None,
     label: files.Label = None,
+    unlabelled: files.Unlabelled = None,
     split: files.Split = None,
     columns: files.Columns = None,
+    categorical: files.Categorical = None,
+    text: files.Text = None,
+    numeric: files.Numeric = None,
+    ignore: files.Ignore = None,
     source: files.EdgeSource = None,
     target: files.EdgeTarget = None,
     weight: files.Weight = None,
     keys: files.Keys = None,
     directed: files.Directed = False,
+    sum_repeats: files.SumRepeats = False,
+    bipartite: files.Bipartite = None,
     model: ModelName = DEFAULT,
     settings: Settings = None,
     seed: Seed = 0,
@@ -50,10 +57,9 @@ def fit(
     checkpoint_seconds: CheckpointSeconds = SECONDS,
 ) -> None:
     """Train on your own files, calibrate, and save the model."""
+    named = files.Files(locals())
     overrides = parse_settings(settings)
     find_recipe(model, None, overrides)  # a mistake should show before the long steps
-    names = {"id": id, "label": label, "split": split, "source": source, "target": target, "weight": weight}
-    named = files.Files(data, nodes, edges, features, columns=columns, keys=keys, directed=directed, **names)
     output = output.expanduser()
     with as_a_rank(device) as ranks:
         ranks.from_first(lambda: _check_outputs(output, checkpoint))
@@ -71,7 +77,11 @@ def fit(
             **overrides,
         )
         ranks.from_first(lambda: fitted.save(output))
-        if (dataset.reading or {}).get("features") != "identity":
+        if fitted.encoding is not None and fitted.encoding.encoders:
+            print(fitted.encoding.summary())
+        if fitted.feature_names is None or fitted.feature_names != (
+            dataset.ids or tuple(range(len(dataset.y)))
+        ):
             print(f"Scaling: {DESCRIPTIONS[fitted.recipe.features]}.")
         for finding in fitted.method.findings(fitted.backbone):
             print(finding)
@@ -104,10 +114,7 @@ def _check_outputs(output: Path, checkpoint: Path | None) -> None:
 def _print_what_was_read(dataset: Dataset) -> None:
     masks = dataset.train_mask, dataset.val_mask, dataset.calibration_mask
     train, val, calibration = (0 if mask is None else int(mask.sum()) for mask in masks)
-    print(f"Read {dataset.graph.num_nodes:,} nodes of {dataset.num_classes} classes. {describe(dataset)}")
-    reading = dataset.reading or {}
-    if reading.get("id"):
-        print(f"Ids: the column {reading['id']!r}. Labels: the column {reading['label']!r}.")
+    print(describe(dataset))
     print(
         f"Labelled nodes: {train:,} to train, {val:,} to validate and {calibration:,} to calibrate.",
         flush=True,

@@ -23,6 +23,7 @@ def predict(
     features: files.Features = None,
     id: files.Id = None,
     label: files.Label = None,
+    unlabelled: files.Unlabelled = None,
     source: files.EdgeSource = None,
     target: files.EdgeTarget = None,
     keys: files.Keys = None,
@@ -36,10 +37,9 @@ def predict(
     fanout: Neighbours = None,
 ) -> None:
     """Write a row per node: its class, how sure that is, and whether to check it. Reads files as fit did."""
+    named = files.Files(locals())
     check_coverage(coverage)
     output, hops = output.expanduser(), parse_fanout(fanout)
-    names = {"id": id, "label": label, "source": source, "target": target}
-    named = files.Files(data, nodes, edges, features, keys=keys, directed=directed, **names)
     with as_a_rank(device) as ranks:
         ranks.from_first(lambda: check_table_path(output))
         named.check_not_overwritten(output, model)

@@ -22,6 +22,7 @@ def report(
     features: files.Features = None,
     id: files.Id = None,
     label: files.Label = None,
+    unlabelled: files.Unlabelled = None,
     source: files.EdgeSource = None,
     target: files.EdgeTarget = None,
     keys: files.Keys = None,
@@ -31,13 +32,12 @@ def report(
     device: Device = "cpu",
 ) -> None:
     """Draw one self-contained HTML page on how good a model's predictions are, and which to review."""
+    named = files.Files(locals())
     from ..evaluation.model_report import model_report  # imports matplotlib
 
     check_coverage(coverage)
     output = output.expanduser()
     check_writable(output)
-    names = {"id": id, "label": label, "source": source, "target": target}
-    named = files.Files(data, nodes, edges, features, keys=keys, directed=directed, **names)
     named.check_not_overwritten(output, model)
     fitted = load_model(model, device=device)
     page = model_report(fitted, named.read(like=fitted), named.title, coverage, seed)

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from ..core.forks import fork_safe
+from ..core.notices import warn
 from ..graph import Graph
 from .features import check_features
 from .names import Name
@@ -39,6 +40,8 @@ class Dataset:
         reading: How `read_graph` read the data, as plain JSON values; pass it as `like=` to read more.
         drawn_validation: A checksum of `val_mask` where graphuq split the labels itself. While it matches,
             the default model may cross-validate, and so train on those nodes too.
+        columns: A `pyarrow.Table` with a row per node, of the columns that `x` cannot hold: categories, dates,
+            text, lists, and numbers with blanks. `fit` encodes them, as `reading` says. Or None.
 
     Example:
         >>> graph = gq.Graph(torch.tensor([[0, 1], [1, 2]]), 3, undirected=True)
@@ -62,6 +65,7 @@ class Dataset:
     row_order: Tensor | None = None
     reading: dict[str, Any] | None = None
     drawn_validation: str | None = None
+    columns: Any = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.graph, Graph):
@@ -85,6 +89,13 @@ class Dataset:
             if (node := _first(getattr(self, one) & getattr(self, other))) is not None:
                 raise ValueError(f"{one} and {other} overlap: both hold node {node}")
         self._check_names()
+        if self.columns is not None and len(self.columns) != len(self.y):
+            warn(
+                f"dropping columns, whose {len(self.columns):,} rows do not suit {len(self.y):,} nodes: see its take()"
+            )
+            object.__setattr__(
+                self, "columns", None
+            )  # programs that know nothing of it may cut a dataset down
 
     def _mask_fields(self) -> tuple[str, ...]:
         return _MASKS if self.calibration_mask is None else (*_MASKS, "calibration_mask")

@@ -37,10 +37,15 @@ def parse(
 
     The index counts lines from 1, taking a row that spans several as one. Blank rows are left out. Where no
     row near the top `is_header`, the table starts at the first that cannot be a title. The last column is
-    spare. In an edge list spaces may separate too, and the keys of the `ids` tell an edge from a comment.
+    spare. Spaces may separate too, and in an edge list the keys of the `ids` tell an edge from a comment.
     """
     text = _without_comments(text, is_header, is_edge_list, ids)
     separator, rows = _sample(text, is_edge_list)
+    if not is_edge_list and not any(map(is_header, rows.values())):
+        spaced = _sample(text, spaces_separate=True)
+        first = next(iter(spaced[1].values()), [])
+        if is_header(first) and all(len(cells) <= len(first) for cells in spaced[1].values()):
+            separator, rows = spaced
     if not rows:
         raise ValueError("it has no rows")
     start = _start(rows, is_header)

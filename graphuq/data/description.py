@@ -1,13 +1,26 @@
-"""What a reading made of the user's columns, in words."""
+"""What a reading made of the user's data, in words."""
 
 from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from .dataset import Dataset
 from .names import listing
 
+_MOST_CLASSES, _MOST_COLUMNS = 50, 20
+_TITLES = {
+    "number": "Numbers",
+    "yes/no": "Yes or no",
+    "category": "Categories",
+    "date": "Dates",
+    "text": "Text",
+    "list": "Lists",
+    "vector": "Vectors",
+}
+
 
 def describe(data: Dataset) -> str:
-    """Which columns became features, and which were left out and why.
+    """A few lines: the nodes, the edges, each class with its count, how each column is taken, and what is not.
 
     Args:
         data: A dataset from `read_graph`.
@@ -16,24 +29,83 @@ def describe(data: Dataset) -> str:
         >>> import pandas as pd
         >>> nodes = pd.DataFrame({"id": range(40), "age": range(20, 60), "label": ["cat", "dog"] * 20})
         >>> edges = pd.DataFrame({"source": range(38), "target": range(2, 40)})
-        >>> gq.data.describe(gq.read_graph(nodes.assign(town="Oslo"), edges))
-        "Features (1): the column 'age'. Left out: 'town' (text)."
+        >>> print(gq.data.describe(gq.read_graph(nodes.assign(town="Oslo"), edges)))
+        Nodes: 40, with ids from 'id'.
+        Edges: 38, undirected.
+        Classes, from 'label': 'cat' 20, 'dog' 20.
+        Numbers: 'age'.
+        Left out: 'town' (one value).
     """
     reading = data.reading or {}
-    columns, kind = reading.get("columns"), reading.get("features")
-    parts = [f"the column{'s' * (len(columns) > 1)} {listing(columns, 20)}"] if columns else []
-    if kind == "identity":
-        parts.append("none, so each node is known by its id and its edges alone")
-    elif kind != "columns":
-        parts.append("lists of feature ids" if kind == "json" else "a matrix")
-    count = "" if kind == "identity" else f" ({data.x.shape[1]:,})"
-    sentences = [f"Features{count}: {', and '.join(parts)}."]
+    ids = f", with ids from {reading['id']!r}" if reading.get("id") not in (None, "node key") else ""
+    lines = [f"Nodes: {len(data.y):,}{ids}", _edges(data, reading), _classes(data, reading)]
+    return "\n".join(f"{line}." for line in (*lines, *_features(data, reading), *_left_out(reading)))
 
-    left_out = defaultdict(list)
-    for column, reason in reading.get("left_out", {}).items():
-        left_out[reason].append(column)
-    if left_out:
-        sentences.append(
-            f"Left out: {'; '.join(f'{listing(names)} ({why})' for why, names in left_out.items())}."
+
+def _edges(data: Dataset, reading: Mapping[str, Any]) -> str:
+    directed, facts = reading.get("directed"), reading.get("edges", {})
+    count = data.graph.num_edges // 2 if directed is False else data.graph.num_edges
+    parts = [f"Edges: {count:,}", *([] if directed is None else ["directed" if directed else "undirected"])]
+    if reading.get("weight"):
+        parts.append(f"weighted by {reading['weight']!r}")
+    if facts.get("repeats"):
+        parts.append(
+            f"with {_counted(facts['repeats'], 'repeat')} {'added up' if reading.get('sum_repeats') else 'merged'}"
         )
-    return " ".join(sentences)
+    if facts.get("loops"):
+        parts.append(f"without {_counted(facts['loops'], 'self-loop')}")
+    return ", ".join(parts)
+
+
+def _classes(data: Dataset, reading: Mapping[str, Any]) -> str:
+    unlabelled, *counts = (data.y + 1).bincount(minlength=1).tolist()
+    names = data.class_names or range(len(counts))
+    commonest = sorted(range(len(counts)), key=lambda label: -counts[label])
+    shown = [f"{names[label]!r} {counts[label]:,}" for label in commonest[:_MOST_CLASSES]]
+    more = f" and {len(counts) - _MOST_CLASSES:,} rarer ones" if len(counts) > _MOST_CLASSES else ""
+    column = f", from {reading['label']!r}" if reading.get("label") else ""
+    rest = f"; {unlabelled:,} unlabelled" if unlabelled and counts else ""
+    return f"Classes{column}: {', '.join(shown) or 'none, as no node has a label'}{more}{rest}"
+
+
+def _features(data: Dataset, reading: Mapping[str, Any]) -> Iterator[str]:
+    kinds = reading.get("kinds", dict.fromkeys(reading.get("columns") or (), "number"))
+    for kind, title in _TITLES.items():
+        if names := [name for name in kinds if kinds[name] == kind]:
+            more = f" and {len(names) - _MOST_COLUMNS:,} more" if len(names) > _MOST_COLUMNS else ""
+            yield f"{title}: {', '.join(_column(data, name, kind) for name in names[:_MOST_COLUMNS])}{more}"
+    source = reading.get("features")
+    if source in ("identity", "columns") and not kinds:
+        yield "Features: none, so each node is known by its id and its edges alone"
+    elif source not in ("identity", "columns"):
+        yield f"Features: {data.x.shape[1]:,}, from {'lists of feature ids' if source == 'json' else 'a matrix'}"
+
+
+def _column(data: Dataset, name: str, kind: str) -> str:
+    if data.columns is None or name not in data.columns.column_names:
+        return repr(name)
+    from .columns.cells import is_present  # imports pandas
+
+    values = data.columns[name].combine_chunks()
+    notes = (
+        [_counted(len(values.dictionary) - ("" in values.dictionary.to_pylist()), "value")]
+        if kind == "category"
+        else []
+    )
+    if blanks := int((~is_present(values)).sum()):
+        notes.append(f"{blanks:,} blank")
+    return f"{name!r} ({', '.join(notes)})" if notes else repr(name)
+
+
+def _left_out(reading: Mapping[str, Any]) -> Iterator[str]:
+    names = defaultdict(list)
+    for column, reason in reading.get("left_out", {}).items():
+        names[reason].append(column)
+    for column in reading.get("edges", {}).get("left_out", ()):
+        names["of the edges, which have no features, and a weight only if it is named"].append(column)
+    if names:
+        yield f"Left out: {'; '.join(f'{listing(alike, _MOST_COLUMNS)} ({why})' for why, alike in names.items())}"
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

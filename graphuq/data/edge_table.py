@@ -1,15 +1,15 @@
-"""From an edge list, with or without a header, to a graph whose edges are in one order."""
+"""An edge list, with or without a header, and which of its columns are the ends."""
 
 import re
-from collections.abc import Container, Mapping
+from collections.abc import Collection, Container
+from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-import torch
+import pandas as pd
 
-from ..graph import Graph
-from .names import Name, fold, key_of, listing
-from .numeric import numbers
+from .formats import ATTRIBUTED, MATRIX_MARKET, suffix_of
+from .graph_files import read_adjacency, read_attributed
+from .names import Name, as_name, fold, key_of, listing
 from .options import Options
 from .table import Table, read_table
 
@@ -27,65 +27,32 @@ class EdgeList(NamedTuple):
     def endpoints(self) -> list[Name]:
         return [name for column in (self.source, self.target) for name in self.table.distinct(column)[1]]
 
-    def to_graph(self, nodes: Mapping[str, int], directed: bool) -> Graph:
-        """Sorted, without self-loops or repeats. `nodes` gives the number for each id's key."""
-        sources, targets = self._ends(self.source, nodes), self._ends(self.target, nodes)
-        rows = np.flatnonzero(sources != targets)
-        pairs = sources[rows] * len(nodes) + targets[rows]
-        if not directed:
-            pairs, rows = (
-                np.concatenate([pairs, targets[rows] * len(nodes) + sources[rows]]),
-                np.tile(rows, 2),
-            )
-        weights = None
-        if self.weight is None:
-            pairs.sort()
-        else:
-            order = pairs.argsort()
-            pairs = pairs[order]
-            weights = self._weights(self.weight, pairs, rows[order])
-        first = np.diff(pairs, prepend=-1) != 0
-        edges = torch.from_numpy(np.stack(np.divmod(pairs[first], len(nodes))))
-        return Graph(edges, len(nodes), None if weights is None else torch.from_numpy(weights[first]))
-
-    def _ends(self, column: str, nodes: Mapping[str, int]) -> np.ndarray:
-        codes, names = self.table.distinct(column)
-        ends = np.array([nodes.get(key_of(name), -1) for name in names], np.int64)[codes]
-        if len(unknown := np.flatnonzero(ends < 0)):
-            more = f" ({len(unknown):,} rows are like this)" if len(unknown) > 1 else ""
-            cell = self.table.cell(column, unknown[0])
-            raise self.table.error(f"column {column!r} is {cell}, which is no node's id{more}", unknown[0])
-        return ends
-
-    def _weights(self, column: str, pairs: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        table, given = self.table, numbers(self.table, column)
-        if given.ndim != 1:
-            raise table.error(f"column {column!r} must hold one weight per edge")
-        if len(negative := np.flatnonzero(given < 0)):
-            raise table.error(f"the weight {table.cell(column, negative[0])} is negative", negative[0])
-        weights = given[rows]
-        if len(clashes := np.flatnonzero((np.diff(pairs) == 0) & (np.diff(weights) != 0))):
-            one, other = sorted(rows[clashes[0] : clashes[0] + 2])
-            raise table.error(
-                f"the weight is {table.cell(column, other)}, but {table.cell(column, one)} for the same edge "
-                f"on {table.where(one)}. Combine them, or read opposite edges as directed",
-                other,
-            )
-        return weights
+    def unread(self) -> list[str]:
+        """The other columns, unless they are blank."""
+        others = [own for own in self.table.frame if own not in self[1:] and not own.startswith("Unnamed: ")]
+        return [own for own in others if not self.table.is_text or (self.table.frame[own] != "").any()]
 
 
-def read_edge_list(source: Any, options: Options, nodes: Container[str] | None) -> EdgeList:
-    """`nodes`, the keys of the ids if there is a node table, tell a header or a comment from an edge."""
+def read_edge_list(source: Any, options: Options, nodes: Collection[str] | None) -> EdgeList:
+    """`nodes`, the keys of the ids in the table's order, tell a header or a comment from an edge."""
+    if suffix_of(source) in ATTRIBUTED:
+        return edges_of(read_attributed(Path(source).expanduser()), str(source), options.get("weight"))
+    if suffix_of(source) == MATRIX_MARKET:
+        return _from_matrix(Path(source).expanduser(), options.get("weight"), nodes)
     usual = {"source": _SOURCES, "target": _TARGETS}
     asked = {role: [] if (name := options.get(role)) is None else [str(name)] for role in usual}
     expected = [{fold(name) for name in (*asked[role], *usual[role]) if not name.isdigit()} for role in usual]
 
+    def names_the_ends(cells: list[str]) -> bool:
+        return not any(names.isdisjoint(map(fold, cells)) for names in expected)
+
     def is_header(cells: list[str]) -> bool:
-        words = {fold(cell) for cell in cells if key_of(cell) not in (nodes or ())}
-        return not any(names.isdisjoint(words) for names in expected)
+        return names_the_ends([cell for cell in cells if key_of(cell) not in (nodes or ())])
 
     table = read_table(source, "edge", is_header, nodes)
     has_header = not table.is_text or is_header(table.first_row()) or _starts_with_names(table, nodes)
+    if not has_header and names_the_ends(table.first_row()):
+        has_header = _is_header_of_ids(table, nodes or (), [*asked["source"], *asked["target"]])
     table = table.named(has_header)
     ends: list[str | None] = []
     for role in usual:
@@ -97,6 +64,49 @@ def read_edge_list(source: Any, options: Options, nodes: Container[str] | None) 
     if None in ends or ends[0] == ends[1]:
         ends = _ends_by_position(table, ends, has_header, str(weight or "weight"))
     return EdgeList(table, str(ends[0]), str(ends[1]), weight and table.require("weight", weight))
+
+
+def edges_of(graph: Any, origin: str, weight: str | None) -> EdgeList:
+    """Those of a NetworkX graph, with their attributes as columns."""
+    edges = list(graph.edges(data=True))
+    frame = pd.DataFrame([attributes for *_, attributes in edges], range(len(edges)), dtype=object).rename(
+        columns=str
+    )
+    for end, column in enumerate(("from node", "to node")):
+        frame[column] = pd.Series([as_name(edge[end]) for edge in edges], dtype=object)
+    table = Table(frame, origin, lambda row: f"edge {tuple(map(as_name, edges[row][:2]))}")
+    return EdgeList(
+        table, "from node", "to node", table.require("weight", weight) if weight and edges else None
+    )
+
+
+def _from_matrix(path: Path, weight: str | None, nodes: Collection[str] | None) -> EdgeList:
+    """Its rows are the ids from 1 or from 0, if the node table has those, and else that table's rows."""
+    matrix = read_adjacency(path)
+    count, known = matrix.shape[0], nodes or ()
+    names = pd.RangeIndex(1, count + 1).astype(str)
+    if len(known) == count and not all(name in known for name in names):
+        from_zero = pd.RangeIndex(count).astype(str)
+        names = from_zero if all(name in known for name in from_zero) else pd.Index(list(known))
+    frame = pd.DataFrame({"1": names[matrix.row], "2": names[matrix.col]})
+    if weight is not None or len(set(matrix.data.tolist())) > 1:
+        frame[weight or "weight"] = matrix.data
+    table = Table(frame, str(path), lambda row: f"entry ({matrix.row[row] + 1}, {matrix.col[row] + 1})")
+    return EdgeList(table, "1", "2", weight)
+
+
+def _is_header_of_ids(table: Table, nodes: Container[str], asked: list[str]) -> bool:
+    """For a first row such as from,to where nodes have those names."""
+    first = table.first_row()
+    if asked:
+        return not all(name.isdigit() for name in asked)
+    if all(key_of(cell) in nodes for cell in first[:2]):
+        raise table.error(
+            f"{listing(first[:2])} are nodes, so this could be a header or an edge. Say which, with "
+            f"--source {first[0]} --target {first[1]} or with --source 1 --target 2 (in Python, source= and target=)",
+            0,
+        )
+    return True
 
 
 def _ends_by_position(

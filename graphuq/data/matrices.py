@@ -16,12 +16,14 @@ import scipy
 import torch
 
 from .features import first_not_finite
+from .formats import MATRIX_MARKET, suffix_of
+from .graph_files import read_matrix_market
 from .limits import LIMITS, MAX_SIZE, check_limit
 from .mapping import map_array
 from .names import Name, as_name, key_of, number_names
 from .npz import open_archive
 from .source import checked_sparse, reading
-from .text import inner_suffix, read_text
+from .text import read_text
 
 Matrix = Any  # a NumPy array or a SciPy CSR array
 
@@ -30,8 +32,7 @@ MAPPED_FROM = LIMITS["matrix entries"] + 1
 
 
 def feature_kind(features: Any) -> str:
-    is_json = isinstance(features, str | os.PathLike) and inner_suffix(Path(features)) == ".json"
-    return "json" if is_json or isinstance(features, Mapping) else "matrix"
+    return "json" if suffix_of(features) == ".json" or isinstance(features, Mapping) else "matrix"
 
 
 def read_matrix(source: Any, ids: Sequence[Name]) -> Matrix:
@@ -45,8 +46,12 @@ def read_matrix(source: Any, ids: Sequence[Name]) -> Matrix:
                 np.lib.format.read_magic(file)
             mapped = map_array(path)
             return _checked(mapped, ids, copy=mapped.size < MAPPED_FROM)
+        if suffix_of(path) == MATRIX_MARKET:
+            return _checked(read_matrix_market(path), ids)
         if path.suffix.lower() != ".npz":
-            raise ValueError("features must be .npy, .npz or .json. Columns of a table go in the node table")
+            raise ValueError(
+                "features must be .npy, .npz, .mtx or .json. Columns of a table go in the node table"
+            )
         with open_archive(path) as archive:
             if len(archive.keys) == 1:
                 return _checked(archive[archive.keys[0]], ids)

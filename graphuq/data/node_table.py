@@ -1,21 +1,21 @@
-"""The ids, labels, split and feature columns of a node table, each in the order of its rows."""
+"""A node table, its id, label and split columns, and its ids and split in the order of its rows."""
 
 import re
-import unicodedata
-import warnings
 from typing import Any
 
 import numpy as np
 
-from .limits import LIMITS
-from .names import Name, fold, key_of, listing, number_names
-from .numeric import holds_fractions, holds_vectors, numbers, why_not_numeric
+from .columns.cells import Cells
+from .columns.lists import is_vector
+from .columns.numbers import holds_fractions
+from .names import Name, fold, key_of, listing
 from .options import Options
-from .table import Table, how_to_name, read_table
+from .table import Table, how_to_name, read_table, several, stacked
 
 # The usual names of each column, the likelier group first.
 _IDS = ("id", "node", "node_id"), ("name", "index"), ("Unnamed: 0",)
 _LABELS = ("label", "labels", "class", "target"), ("category", "y")
+_ROWS_COMPARED = 1000
 _ROLES = {
     **dict.fromkeys(("train", "training"), 0),
     **dict.fromkeys(("val", "valid", "validation", "dev"), 1),
@@ -25,13 +25,46 @@ _ROLES = {
 }
 
 
-def read_node_table(source: Any, options: Options) -> Table:
+def read_node_table(sources: Any, options: Options) -> Table:
     names = options.get("id") or "id", options.get("label") or "label", *_IDS[0]
     expected = {fold(str(name)) for name in names}
-    table = read_table(source, "node", lambda cells: not expected.isdisjoint(map(fold, cells))).named()
+
+    def is_header(cells: list[str]) -> bool:
+        return not expected.isdisjoint(map(fold, cells))
+
+    tables = [read_table(source, "node", is_header) for source in several(sources)]
+    for table in tables:
+        if table.is_text and not is_header(table.first_row()):
+            _check_is_a_header(table)
+    table = stacked([table.named() for table in tables])
     if table.frame.empty:
         raise table.error("it has no nodes")
     return table
+
+
+def _check_is_a_header(table: Table) -> None:
+    """For a first row with no name that is usual or asked for."""
+    first = [cell for cell in table.first_row() if cell]
+    usual = {fold(name) for group in (*_IDS, *_LABELS) for name in group}
+    if (
+        not usual.isdisjoint(map(fold, first))
+        or not table.first_row()[0]
+        or re.search(r"(?i)[ _-]id$", first[0])
+    ):
+        return
+    if len(first) == 1 and " " in first[0]:
+        raise table.error(
+            "it has one column, and no name such as id: put commas or tabs between the columns, and their names on top",
+            0,
+        )
+    below = table.frame.iloc[1:_ROWS_COMPARED]
+    recurs = any(
+        cell and (below[column].str.strip() == cell).any() for column, cell in enumerate(table.first_row())
+    )
+    if recurs or len(set(first)) < len(first) or any(re.fullmatch(r"[-+]?[\d.,]+", cell) for cell in first):
+        raise table.error(
+            f"{listing(first)} is no header: add a first line that names the columns, such as id,age,label", 0
+        )
 
 
 def special_columns(table: Table, options: Options) -> dict[str, str | None]:
@@ -67,7 +100,7 @@ def special_columns(table: Table, options: Options) -> dict[str, str | None]:
 
 def read_ids(table: Table, column: str) -> tuple[np.ndarray, tuple[Name, ...]]:
     """The node that each row becomes, and the nodes' ids."""
-    nodes, ids = _numbered(table, column)
+    nodes, ids = table.numbered(column)
     if nodes.min() < 0:
         raise table.error(f"the id ({column!r}) is empty", int(nodes.argmin()))
     if len(ids) < len(nodes):
@@ -75,31 +108,6 @@ def read_ids(table: Table, column: str) -> tuple[np.ndarray, tuple[Name, ...]]:
         row = int((first_rows != np.arange(len(nodes))).argmax())
         raise table.error(f"the id {table.cell(column, row)} is also on {table.where(first_rows[row])}", row)
     return nodes, ids
-
-
-def read_labels(table: Table, column: str | None, required: bool) -> tuple[np.ndarray, tuple[Name, ...]]:
-    """Each row's class, or −1, and the classes' names."""
-    if column is None:
-        return np.full(len(table.frame), -1), ()
-    labels, names = _numbered(table, column)
-    if required and not names:
-        raise table.error(f"column {column!r} has no labels, and at least two classes are needed")
-    if required and len(names) == 1:
-        raise table.error(
-            f"{column!r} is {names[0]!r} here and in every labelled row: a single class is too few",
-            int(labels.argmax()),
-        )
-    if len(names) > LIMITS["classes"]:
-        raise table.error(
-            f"column {column!r} has {len(names):,} classes, and the limit is {LIMITS['classes']:,}"
-        )
-    alike: dict[str, Name] = {}
-    for number, name in enumerate(names):
-        loose = unicodedata.normalize("NFKC", key_of(name)).casefold().removesuffix(".0").rstrip(".")
-        if (other := alike.setdefault(loose, name)) != name:
-            where = table.where(int((labels == number).argmax()))
-            warnings.warn(f"{table.origin}, {where}: {name!r} and {other!r} are two classes", stacklevel=2)
-    return labels, names
 
 
 def read_roles(table: Table, column: str | None) -> np.ndarray:
@@ -117,24 +125,6 @@ def read_roles(table: Table, column: str | None) -> np.ndarray:
     return roles
 
 
-def read_columns(
-    table: Table, special: dict[str, str | None], asked: list[str] | None
-) -> tuple[dict[str, np.ndarray], dict[str, str]]:
-    """The feature columns, by default all that hold numbers, and why each other column is left out."""
-    reasons = {column: "not asked for" for column in table.frame if column not in special.values()}
-    if asked is None:
-        reasons = {column: why_not_numeric(table, column) or "" for column in reasons}
-        chosen = {column: column for column, reason in reasons.items() if not reason}
-    else:
-        chosen = {table.require("feature", name): str(name) for name in asked}
-    for role, column in special.items():
-        if column in chosen:
-            raise table.error(f"column {column!r} is the {role}, so it cannot be a feature")
-    remedy = ". Correct it, or name the feature columns without this one" if asked is None else ""
-    values = {name: numbers(table, column, remedy) for column, name in chosen.items()}
-    return values, {column: reason for column, reason in reasons.items() if column not in chosen}
-
-
 def _leading_id(table: Table) -> tuple[str, ...]:
     """The first named column, if it is called like `user_id` and repeats no value."""
     first = next((column for column in table.frame if not column.startswith("Unnamed: ")), "")
@@ -146,11 +136,8 @@ def _is_coordinate(table: Table, column: str) -> bool:
     """Whether this is a `y` that means a position. Beside vectors called `x`, as in PyG, it is a class."""
     if fold(column) != "y":
         return False
-    has_x = any(fold(other) == "x" and not holds_vectors(table.frame[other]) for other in table.frame)
-    return has_x or holds_fractions(table, column)
-
-
-def _numbered(table: Table, column: str) -> tuple[np.ndarray, tuple[Name, ...]]:
-    codes, values = table.distinct(column)
-    positions, names = number_names(values)
-    return positions[codes], names
+    rows = np.arange(len(table.frame))
+    has_x = any(
+        fold(other) == "x" and not is_vector(Cells(table, other, rows).first) for other in table.frame
+    )
+    return has_x or holds_fractions(Cells(table, column, rows))

@@ -20,7 +20,7 @@ from .mapping import map_saved_array
 from .names import as_name
 from .stored_graph import graph_from_parts, graph_parts
 
-_INDEX = "index.json"
+_INDEX, _COLUMNS = "index.json", "columns.arrow"
 _CONTENTS = re.compile(r"contents-[0-9a-f]{16}")
 _PER_NODE = ("y", "train_mask", "val_mask", "test_mask", "calibration_mask", "row_order")
 _NAMES = ("ids", "class_names", "feature_names")
@@ -51,10 +51,19 @@ class SavedDataset:
 
     def __init__(self, stored: Stored):
         self._files = {file.path.name: file for file in stored.files.values()}
-        self.arrays = [name.removesuffix(".npy") for name in self._files if name != _INDEX]
+        self.arrays = [name.removesuffix(".npy") for name in self._files if name.endswith(".npy")]
 
     def index(self) -> dict[str, Any]:
         return json.loads(self._files[_INDEX].read())
+
+    def columns(self) -> Any:
+        if _COLUMNS not in self._files:
+            return None
+        import pyarrow
+
+        table = pyarrow.ipc.open_stream(self._files[_COLUMNS].read()).read_all()
+        table.validate(full=True)  # or Arrow's kernels would follow any offsets
+        return table
 
     def tensor(self, name: str, start: int | None = None, stop: int | None = None) -> Tensor:
         """Rows `start:stop` of an array, mapped. Their bytes are verified, but not what they mean."""
@@ -107,6 +116,8 @@ def write_fields(folder: Path, fields: Mapping[str, Any]) -> None:
     writers: dict[str, Any] = {f"{contents}/{_INDEX}": lambda file: file.write(text)}
     for name, tensor in tensors.items():
         writers[f"{contents}/{name}.npy"] = functools.partial(_write_array, tensor)
+    if fields.get("columns") is not None:
+        writers[f"{contents}/{_COLUMNS}"] = functools.partial(_write_columns, fields["columns"])
     _FOLDER.save(folder, {"contents": contents}, writers)
 
 
@@ -114,19 +125,27 @@ def _write_array(tensor: Tensor, file: Any) -> None:
     np.save(file, tensor.detach().cpu().contiguous().numpy(), allow_pickle=False)
 
 
+def _write_columns(table: Any, file: Any) -> None:
+    import pyarrow
+
+    with pyarrow.ipc.new_stream(buffer := pyarrow.BufferOutputStream(), table.schema) as stream:
+        stream.write_table(table)
+    file.write(buffer.getvalue())
+
+
 def read_fields(folder: Path) -> dict[str, Any]:
     """The fields of a `Dataset`, with its tensors mapped. One pass over the files checks them."""
     try:
         with open_saved(folder) as saved, lasting():
             index, tensors = saved.index(), {name: saved.tensor(name) for name in saved.arrays}
-            graph = graph_from_parts(index["graph"], tensors)
+            graph, columns = graph_from_parts(index["graph"], tensors), saved.columns()
             if (x := tensors.get("x")) is None:
-                offsets, columns, values = (tensors[part] for part in _SPARSE_X)
-                if not (offsets.dtype == columns.dtype and columns.dtype in (torch.int32, torch.int64)):
+                offsets, indices, values = (tensors[part] for part in _SPARSE_X)
+                if not (offsets.dtype == indices.dtype and indices.dtype in (torch.int32, torch.int64)):
                     raise ValueError("x_offsets and x_columns must both be int32 or both int64")
-                x = sparse_features(offsets, columns, values, (graph.num_nodes, index["features"]))
+                x = sparse_features(offsets, indices, values, (graph.num_nodes, index["features"]))
         facts = {"drawn_validation": None} | index  # earlier saves lack it
-        fields = {"graph": graph, "x": x, **{field: facts[field] for field in _FACTS}}
+        fields = {"graph": graph, "x": x, "columns": columns, **{field: facts[field] for field in _FACTS}}
     except KeyError as error:
         raise ValueError(f"it is damaged: it lacks {error}") from None
     fields |= {field: tensors.get(field) for field in _PER_NODE}

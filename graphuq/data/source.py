@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -40,6 +40,18 @@ class Source:
         graph, x, y = (details.pop(field) for field in ("graph", "x", "y"))
         train, val, test = (details.pop(f"{role}_mask")[None] for role in ("train", "val", "test"))
         return cls(graph, x, y, (train, val, test), details)
+
+    @classmethod
+    def unsplit(cls, data: Dataset) -> Source:
+        """Without a split that was drawn for fitting. One that names no test nodes is judged on those that calibrate."""
+        masks: Masks = None, None, None
+        if data.test_mask.any() or (data.reading or {}).get("split"):
+            test = data.test_mask if data.test_mask.any() else data.calibration_mask
+            masks = data.train_mask[None], data.val_mask[None], None if test is None else test[None]
+        whole = cls.of(data)
+        return replace(
+            whole, masks=masks, details=whole.details | {"calibration_mask": None, "drawn_validation": None}
+        )
 
     @property
     def name(self) -> str | None:

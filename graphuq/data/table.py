@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow.parquet
 
 from .delimited import IsHeader, has_decimal_commas, parse
-from .limits import check_limit, check_unpacked
-from .names import Name, as_name, fold, listing
+from .formats import refuse_as_table
+from .names import Name, as_name, fold, listing, number_names
+from .parquet import is_parquet, read_parquet
 from .source import reading
 from .text import read_text
 
@@ -72,6 +72,15 @@ class Table:
         names = [value.strip() if self.is_text else as_name(value) for value in values.tolist()]
         return (codes % (len(names) + 1), [*names, ""]) if (codes < 0).any() else (codes, names)
 
+    def numbered(self, column: str) -> tuple[np.ndarray, tuple[Name, ...]]:
+        """Each row's position in the column's sorted names, or −1 if it is blank, and those names."""
+        codes, values = self.distinct(column)
+        positions, names = number_names(values)
+        return positions[codes], names
+
+    def with_column(self, column: str, values: Any) -> Table:
+        return replace(self, frame=self.frame.assign(**{column: np.asarray(values)}))
+
     def first_row(self) -> list[str]:
         return [cell.strip() for cell in self.frame.iloc[0]]
 
@@ -109,12 +118,52 @@ def read_table(source: Any, what: str, is_header: IsHeader, ids: Container[str] 
         raise TypeError(f"{what}s must be a path or a pandas DataFrame, not {type(source).__name__}")
     path = Path(source).expanduser()
     with reading(path):
-        if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".npy", ".npz", ".mat", ".json"):
-            raise ValueError(f"the {what} table must be CSV, TSV or Parquet")
-        if path.suffix.lower() not in (".parquet", ".pq"):
+        if not is_parquet(path):
+            refuse_as_table(path, what)
             return _from_text(read_text(path), str(path), is_header, what == "edge", ids)
-        frame = _read_parquet(path)
+        frame = read_parquet(path)
     return _from_frame(frame, str(path), lambda row: f"row {row + 1}")
+
+
+def several(sources: Any) -> list[Any]:
+    """One table or a list of them, as a list."""
+    if isinstance(sources, list | tuple) and not sources:
+        raise ValueError("the list of tables is empty")
+    return list(sources) if isinstance(sources, list | tuple) else [sources]
+
+
+def stacked(tables: Sequence[Table]) -> Table:
+    """One below the other. Where one lacks a column, its cells are blank."""
+    if len(tables) == 1:
+        return tables[0]
+    spelling = {fold(column): column for table in reversed(tables) for column in table.frame}
+    frames = [
+        table.frame.rename(
+            columns=lambda own, table=table: (
+                own if spelling[fold(own)] in table.frame else spelling[fold(own)]
+            )
+        )
+        for table in tables
+    ]
+    starts = np.cumsum([0, *map(len, frames)])
+    shared = set.intersection(*(set(frame) for frame in frames))
+    # As objects, or a blank would turn whole numbers into fractions.
+    frames = [
+        frame.astype({own: object for own in frame if own not in shared and frame[own].dtype.kind in "biu"})
+        for frame in frames
+    ]
+
+    def place(row: int) -> str:
+        part = int(starts.searchsorted(row, "right")) - 1
+        return f"{tables[part].where(row - starts[part])} of {tables[part].origin}"
+
+    origin, commas = (
+        " and ".join(dict.fromkeys(table.origin for table in tables)),
+        (own.decimal_commas for own in tables),
+    )
+    return Table(
+        pd.concat(frames, ignore_index=True), origin, place, all(own.is_text for own in tables), any(commas)
+    )
 
 
 def _from_text(
@@ -128,20 +177,6 @@ def _from_text(
         return f"line {number + breaks}"
 
     return Table(frame, origin, place, True, has_decimal_commas(text, separator))
-
-
-def _read_parquet(path: Path) -> pd.DataFrame:
-    with path.open("rb") as file:
-        layout = pyarrow.parquet.read_metadata(file)
-        check_limit(layout.num_columns, "columns")
-        groups = [layout.row_group(group) for group in range(layout.num_row_groups)]
-        chunks = [group.column(column) for group in groups for column in range(layout.num_columns)]
-        check_limit(sum(chunk.num_values for chunk in chunks), "cells")
-        check_unpacked(sum(group.total_byte_size for group in groups), path.stat().st_size)
-        # As dictionaries, a long text that many rows repeat is held once.
-        columns = [chunk.path_in_schema for chunk in chunks[: layout.num_columns]]
-        table = pyarrow.parquet.ParquetFile(file, read_dictionary=columns).read()
-    return table.to_pandas(integer_object_nulls=True)
 
 
 def _from_frame(frame: pd.DataFrame, origin: str, place: Callable[[Any], str]) -> Table:

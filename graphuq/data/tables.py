@@ -1,25 +1,34 @@
 """A node table, an edge list and features, put together as a `Dataset`."""
 
+from collections.abc import Collection
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import scipy
 import torch
 from torch import Tensor
 
 from ..graph import Graph
+from .bipartite import check_one_kind, with_second_kind
+from .columns import read_columns
 from .dataset import Dataset
-from .edge_table import EdgeList, read_edge_list
+from .edge_merging import merge
+from .edge_table import EdgeList, edges_of, read_edge_list
 from .features import as_features, features_from_scipy, identity
 from .ignored import warn_ignored
+from .labels import read_labels, warn_of_leaks
 from .matrices import Matrix, feature_kind, lists_to_matrix, read_lists, read_matrix
-from .names import Name, as_name, fold, key_of, number_names
-from .node_table import read_columns, read_ids, read_labels, read_node_table, read_roles, special_columns
+from .names import Name, as_name, key_of, number_names
+from .node_table import read_ids, read_node_table, read_roles, special_columns
 from .options import Options
 from .splits import split_for_fitting
-from .table import Table
+from .table import Table, several
 
+_NODE_KEY = "node key"
+_REMEMBERED = ("unlabelled", "bipartite", "sum_repeats")
 _KINDS = {
     "columns": "the node table's columns alone",
     "identity": "no features",
@@ -31,21 +40,30 @@ _KINDS = {
 def from_tables(nodes: Any, edges: Any, features: Any, options: Options) -> Dataset:
     source = None if features is None else feature_kind(features)
     _check_like_earlier(source, options)
-    edge_list = None
+    lists = None
     if nodes is None:
-        edge_list = read_edge_list(edges, options, None)
-        nodes = _implied_nodes(edge_list, features, options)
+        lists = _edge_lists(edges, options, None)
+        nodes = _implied_nodes(lists, features, options)
     table = read_node_table(nodes, options)
     special = special_columns(table, options)
-    row_order, ids = read_ids(table, str(special["id"]))
+    id_column = str(special["id"])
+    row_order, ids, number = _numbered(table, id_column)
+    lists = lists or _edge_lists(edges, options, number)
+    if options.get("bipartite"):
+        if features is not None:
+            raise ValueError(
+                "bipartite adds nodes that features has no rows for: list them in the node table instead"
+            )
+        table, lists = with_second_kind(table, id_column, lists)
+        row_order, ids, number = _numbered(table, id_column)
+    directed, sum_repeats = bool(options.get("directed")), bool(options.get("sum_repeats"))
+    graph, edge_facts = merge(lists, number, directed, sum_repeats)
+    del number
+    for own in lists if options.get("bipartite") is None and not options.earlier else ():
+        check_one_kind(own, id_column)
+
     rows = row_order.argsort()  # of each node
-
-    number = {key_of(name): node for node, name in enumerate(ids)}
-    edge_list = edge_list or read_edge_list(edges, options, number)
-    directed = bool(options.get("directed"))
-    graph = edge_list.to_graph(number, directed)
-
-    labels, class_names = read_labels(table, special["label"], options.needs_labels)
+    labels, class_names = read_labels(table, special["label"], options)
     _check_no_total(table, ids, int(row_order[-1]), labels, graph)
     y = torch.from_numpy(labels[rows])
     roles = torch.from_numpy(read_roles(table, special["split"])[rows])
@@ -53,20 +71,20 @@ def from_tables(nodes: Any, edges: Any, features: Any, options: Options) -> Data
     masks = split_for_fitting(y, *(mask[None] if mask.any() else None for mask in given), seed=options.seed)
     y, class_names = _trained_first(y, class_names, masks["train_mask"])
 
-    asked = options.get("columns")
-    columns, left_out = read_columns(table, special, [] if asked is None and source else asked)
-    if edge_list.weight is None and "weight" in map(fold, edge_list.table.frame):
-        left_out.setdefault("weight", "edge weights are used only if asked for")
-    x, feature_names = _features(columns, features, ids, row_order)
+    columns = read_columns(table, rows, special, options, source is not None)
+    if not options.earlier:
+        warn_of_leaks(table.origin, columns.others, columns.kinds, labels[rows])
+    x, feature_names = _features(columns.plain, features, ids, row_order)
     reading = {
         **special,
-        "features": source or ("columns" if columns else "identity"),
-        "columns": list(columns),
-        "left_out": left_out,
+        "features": source or ("columns" if columns.plain else "identity"),
+        **columns.reading(),
         "directed": directed,
-        "source": edge_list.source,
-        "target": edge_list.target,
-        "weight": edge_list.weight,
+        "source": lists[0].source,
+        "target": lists[0].target,
+        "weight": lists[0].weight,
+        "edges": edge_facts,
+        **{option: options.get(option) for option in _REMEMBERED if options.get(option) is not None},
     }
     return Dataset(
         graph,
@@ -78,44 +96,46 @@ def from_tables(nodes: Any, edges: Any, features: Any, options: Options) -> Data
         feature_names=feature_names,
         row_order=torch.from_numpy(row_order),
         reading=reading,
+        columns=pa.table(columns.others) if columns.others else None,
     )
 
 
-def from_networkx(graph: Any, features: Any, options: Options) -> Dataset:
-    """Attributes serve as columns."""
+def from_networkx(graph: Any, features: Any, options: Options, origin: str | None = None) -> Dataset:
+    """Attributes serve as columns. `origin` is the file that it came from, if any."""
     names = [as_name(node) for node in graph]
     nodes = pd.DataFrame([attributes for _, attributes in graph.nodes(data=True)], dtype=object)
-    nodes = nodes.rename(columns=str).assign(**{"node key": pd.Series(names, dtype=object)})
-    weight = options.get("weight")
-    edges = pd.DataFrame(
-        [(as_name(one), as_name(other), data.get(weight)) for one, other, data in graph.edges(data=True)],
-        columns=["from node", "to node", weight or "weight"],
-        dtype=object,
-    )
+    nodes = nodes.rename(columns=str).assign(**{_NODE_KEY: pd.Series(names, dtype=object)})
     directed = graph.is_directed() and options.get("directed") is not False
-    own = {"id": "node key", "source": "from node", "target": "to node", "directed": directed}
-    data = from_tables(
-        Table(nodes, "the NetworkX graph", lambda row: f"node {names[row]!r}"),
-        Table(edges, "the NetworkX graph", lambda row: f"edge {tuple(edges.iloc[row, :2])}"),
-        features,
-        Options({**options.given, **own}, options.earlier, options.needs_labels, options.seed),
-    )
-    if not options.earlier:  # or else the first reading has said it
+    table = Table(nodes, origin or "the NetworkX graph", lambda row: f"node {names[row]!r}")
+    edges = edges_of(graph, table.origin, options.get("weight"))
+    own = replace(options, given={**options.given, "id": _NODE_KEY, "directed": directed})
+    data = from_tables(table, edges, features, own)
+    if not options.earlier and origin is None:  # or else the first reading has said it, or `describe` will
         left_out = (
             (data.reading or {})["left_out"] if features is None and "columns" not in options.given else {}
         )
-        warn_ignored("the graph's attributes", _unread_attributes(graph, weight, left_out))
+        reasons = {
+            name: f"that is {why}"
+            for name, why in left_out.items()
+            if name not in options.given.get("ignore", ())
+        }
+        no_weight = "edges have no features, and only the weight that read_graph's weight= names"
+        warn_ignored("the graph's attributes", reasons | dict.fromkeys(sorted(edges.unread()), no_weight))
     return data
 
 
-def _unread_attributes(graph: Any, weight: str | None, left_out: dict[str, str]) -> dict[str, str]:
-    """Those of the nodes that are left out, and of the edges all but the weight, each with the reason."""
-    of_nodes = {str(name) for _, attributes in graph.nodes(data=True) for name in attributes}
-    of_edges = {str(name) for *_, attributes in graph.edges(data=True) for name in attributes}
-    no_feature = "only numbers are features of nodes (read_graph's label= names the classes)"
-    no_weight = "edges have no features, and only the weight that read_graph's weight= names"
-    reasons = dict.fromkeys(sorted(of_nodes & left_out.keys()), no_feature)
-    return reasons | dict.fromkeys(sorted(of_edges - {weight}), no_weight)
+def _edge_lists(edges: Any, options: Options, nodes: Collection[str] | None) -> list[EdgeList]:
+    return (
+        [edges]
+        if isinstance(edges, EdgeList)
+        else [read_edge_list(own, options, nodes) for own in several(edges)]
+    )
+
+
+def _numbered(table: Table, column: str) -> tuple[np.ndarray, tuple[Name, ...], dict[str, int]]:
+    """The node that each row becomes, the nodes' ids, and the node for each id's key, in the rows' order."""
+    row_order, ids = read_ids(table, column)
+    return row_order, ids, {key_of(ids[node]): node for node in row_order.tolist()}
 
 
 def _check_like_earlier(source: str | None, options: Options) -> None:
@@ -125,17 +145,17 @@ def _check_like_earlier(source: str | None, options: Options) -> None:
         raise ValueError(f"the earlier data had {_KINDS[earlier]}, but this has {now}")
 
 
-def _implied_nodes(edge_list: EdgeList, features: Any, options: Options) -> Table:
+def _implied_nodes(lists: list[EdgeList], features: Any, options: Options) -> Table:
     """Without a node table, the nodes are those that the edges and the JSON features name."""
     if options.needs_labels:
         raise ValueError("a node table is needed, for the labels")
-    names = edge_list.endpoints()
+    names = [name for edges in lists for name in edges.endpoints()]
     if features is not None:
         if feature_kind(features) == "matrix":
             raise ValueError("a node table is needed, to say which node each row of the features belongs to")
         names += list(read_lists(features)[0])
     frame = pd.DataFrame({options.get("id") or "id": number_names(names)[1]}, dtype=object)
-    return Table(frame, f"the nodes of {edge_list.table.origin}", str)
+    return Table(frame, f"the nodes of {lists[0].table.origin}", str)
 
 
 def _check_no_total(table: Table, ids: tuple[Name, ...], last: int, labels: np.ndarray, graph: Graph) -> None:
@@ -159,7 +179,7 @@ def _features(
     if not columns and features is None:
         return identity(len(ids)), ids
     rows = row_order.argsort()
-    blocks: list[Matrix] = [np.column_stack(list(columns.values()))[rows]] if columns else []
+    blocks: list[Matrix] = [np.column_stack(list(columns.values()))] if columns else []
     names: list[Name] = []
     for column, values in columns.items():
         names += [column] if values.ndim == 1 else [f"{column}[{i}]" for i in range(values.shape[1])]

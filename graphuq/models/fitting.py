@@ -13,7 +13,7 @@ from ..core.checks import check_device
 from ..core.forks import fork_safe
 from ..core.keys import as_key
 from ..core.ranks import Ranks, join_ranks, join_ranks_beside
-from ..data import as_dataset
+from ..data import Dataset, as_dataset
 from ..graph import Graph
 from ..methods import method_of
 from ..methods.monte_carlo import sharing_samples
@@ -24,7 +24,7 @@ from .former import former_recipe
 from .ignored import warn_in_fitting
 from .memory import check_fitting
 from .model import Model
-from .setup import new_model, new_task
+from .setup import encoded, new_model, new_task
 
 _CPU = torch.device("cpu")
 
@@ -92,6 +92,9 @@ def fit(
             raise ValueError("fit does not learn edge weights: build the Graph from edge_weight.detach()")
         key = as_key(seed, target)
         data = method_of(recipe, factory).split(data, key.torch_seed())
+        reading, encoding = data.reading, None
+        if not (saved and _took_x_alone(saved.job.graph, data)):
+            data, encoding = encoded(data)
         check_fitting(recipe, data, key.seed.device, checkpoint=path is not None)
         fingerprint = graph_fingerprint(data)
         job = Job(int(key.seed), recipe, fingerprint, labels_fingerprint(data))
@@ -101,7 +104,8 @@ def fit(
 
         if recipe.batch_size is None:
             data = data.to(key.seed.device)
-        fitted = new_model(data, recipe, key, factory)
+        fitted = new_model(data, recipe, key, factory, encoding=encoding)
+        fitted.reading = reading
         if outline := custom.outline_of(fitted):
             ranks.check_agreed(outline)
         keeper = Checkpoint(job._replace(module=outline), saved, path, checkpoint_seconds)
@@ -113,6 +117,15 @@ def fit(
         with sharing_samples(ranks):
             fitted.eval().calibrate(data, task.whole_graph(), key, fingerprint)
     return fitted
+
+
+def _took_x_alone(fingerprint: str, data: Dataset) -> bool:
+    """Whether a checkpoint's run saw no column but those of `x`, as in version 0.1, though there are others."""
+    reading = data.reading or {}
+    has_others = any(name not in reading.get("kinds", {}) for name in reading.get("columns") or ()) or (
+        data.columns is not None and not reading.get("kinds", {}).keys().isdisjoint(data.columns.column_names)
+    )
+    return has_others and is_same_graph(fingerprint, graph_fingerprint(data), data)
 
 
 def _device_of(data: Any) -> torch.device:

@@ -70,6 +70,10 @@ def load_model(
         model.calibration, model.initial_seed = Calibration(**description["calibration"]), seed
         if surveyed or "survey" in description:
             model.keep_survey(Survey.restored(description["survey"], surveyed, *sizes))
+        if "encoding" in description:
+            from ..preprocessing.encoding import Encoding  # imports pandas
+
+            model.encoding = Encoding.restored(description["encoding"])
         _check_loaded(model)
     return model.to(target).eval()
 
@@ -129,6 +133,8 @@ def _check_loaded(model: Model) -> None:
     every_name = (*(model.class_names or ()), *(model.feature_names or ()), *model.fitted_on)
     if not all(isinstance(name, Name) for name in every_name):
         raise ValueError("a name is neither text nor a number")
+    if model.encoding is not None and model.encoding.names() not in ((), model.feature_names):
+        raise ValueError("its encoders do not give its features")
     reading = model.reading or {}
     if not isinstance(reading, dict) or not (
         isinstance(reading.get("columns"), list | None) and isinstance(reading.get("keys"), dict | None)

@@ -8,7 +8,7 @@ import os
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -39,6 +39,9 @@ from .ignored import warn_in_predicting
 from .memory import check_predicting
 from .prediction import Prediction
 from .sets import label_scores, p_values
+
+if TYPE_CHECKING:
+    from ..preprocessing.encoding import Encoding
 
 
 class _Situation(NamedTuple):
@@ -74,6 +77,7 @@ class Model(torch.nn.Module):
     # Of its weights. A user's module may draw what no state_dict holds, so it is built alike.
     initial_seed = 0
     survey: Survey | None = None  # a model of version 0.1 has none
+    encoding: Encoding | None = None  # of a table's columns, likewise
 
     def __init__(self, recipe: Recipe, num_features: int, num_classes: int, factory: Factory | None = None):
         super().__init__()
@@ -140,7 +144,7 @@ class Model(torch.nn.Module):
         check_coverage(coverage)
         method = self.method
         hops = None if fanout is None else method.per_hop(fanout)
-        data = self._aligned(read_graph(data, like=self) if is_networkx(data) else as_dataset(data))
+        data = self.aligned(read_graph(data, like=self) if is_networkx(data) else as_dataset(data))
         warn_in_predicting(self.recipe, data, samples, hops, coverage, self.calibration.scores)
         check_predicting(self.recipe, data, self.num_classes, self.device, method.encodings(self.backbone))
         inputs = self.inputs(data)
@@ -195,6 +199,8 @@ class Model(torch.nn.Module):
         description["batches"] = {name: description["recipe"].pop(name) for name in BATCH_DEFAULTS}
         if outline := outline_of(self):
             description["module"] = {"seed": self.initial_seed, "outline": outline, "answer": answer_of(self)}
+        if self.encoding is not None:
+            description["encoding"] = dataclasses.asdict(self.encoding)
         tensors = self.state_dict()
         if self.survey is not None:
             description["survey"] = self.survey.facts()
@@ -208,14 +214,14 @@ class Model(torch.nn.Module):
     @torch.no_grad()
     def embed(self, data: Dataset) -> Tensor:
         """For graphuq's own use: a vector per node, to draw maps of."""
-        inputs = self.inputs(data := self._aligned(data))
+        inputs = self.inputs(data := self.aligned(data))
         with warnings.catch_warnings(action="ignore"):  # those of `predict`
             network = self._situated(data, inputs, graph_fingerprint(data)).network
         return self.method.embed(network, inputs)
 
     def inputs(self, data: Dataset) -> tuple[Features, Graph]:
         """For graphuq's own use: the scaled features and the graph, on the model's device."""
-        x = self._aligned(data).x
+        x = self.aligned(data).x
         return self.scaler(x.to(self.device, self.scaler.scale.dtype)), data.graph.to(self.device)
 
     @torch.no_grad()
@@ -249,7 +255,17 @@ class Model(torch.nn.Module):
         ranks.check_agreed(dataclasses.asdict(self.recipe) | job | options)
         return key
 
-    def _aligned(self, data: Dataset) -> Dataset:
+    def aligned(self, data: Dataset) -> Dataset:
+        """For graphuq's own use: with the model's features as `x`."""
+        if self.encoding is not None and data.feature_names != self.feature_names:
+            data = self.encoding(data)
+        elif self.encoding is None and data.columns is not None:
+            if beside := set(self.feature_names or ()) & set(data.columns.column_names) - set(
+                data.feature_names or ()
+            ):
+                raise ValueError(
+                    f"column {min(map(str, beside))!r} must have a number for every node, as this model has no value for a blank"
+                )
         x = align_features(data, self.feature_names)
         if x.shape[1] != self.num_features:
             raise ValueError(f"the model takes {self.num_features} features, but the data has {x.shape[1]}")

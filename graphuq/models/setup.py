@@ -18,10 +18,29 @@ from .model import Model
 _MOST_CLASSES = 10_000
 
 
+def encoded(data: Dataset) -> tuple[Dataset, Any]:
+    """A table's columns as features, and the `Encoding` that made them so. Other data needs none."""
+    reading = data.reading or {}
+    if "kinds" not in reading or not (reading["kinds"] or reading["columns"]):
+        return data, None
+    from ..preprocessing.encoding import Encoding  # imports pandas
+
+    encoding = Encoding.fitted(data)
+    if not encoding.encoders and data.feature_names is None:  # the caller has put in a matrix of their own
+        return data, None
+    return encoding(data), encoding
+
+
 def new_model(
-    data: Dataset, recipe: Recipe, key: Key, factory: Factory | None = None, classes: int | None = None
+    data: Dataset,
+    recipe: Recipe,
+    key: Key,
+    factory: Factory | None = None,
+    classes: int | None = None,
+    encoding: Any = None,
 ) -> Model:
     """On the key's device. By default it has the classes up to the highest training label."""
+    groups = encoding and encoding.groups()
     labels = data.y[data.train_mask]
     if (distinct := len(labels.unique())) < 2:
         raise ValueError(
@@ -36,19 +55,19 @@ def new_model(
             f"a model may have at most {_MOST_CLASSES:,} classes, but the labels need {classes:,}"
         )
     if recipe.features == "auto":
-        recipe = recipe.updated({"features": choose_scaling(data.x, method_of(recipe).bag_of_words)})
+        recipe = recipe.updated({"features": choose_scaling(data.x, method_of(recipe).bag_of_words, groups)})
 
     seed = key.child(TRAINING).torch_seed()
     with method_of(recipe, factory).initialising(seed):
         model = Model(recipe, data.x.shape[1], classes, factory)
     model.initial_seed = seed
     model.to(data.graph.device, torch.float32)
-    model.scaler.fit(data.x)
+    model.scaler.fit(data.x, groups)
     model.to(key.seed.device)
     if data.class_names is not None:  # outputs that the data has no name for keep their numbers
         model.class_names = (*data.class_names[:classes], *range(len(data.class_names), classes))
     model.feature_names = None if data.feature_names is None else tuple(data.feature_names)
-    model.reading = data.reading
+    model.reading, model.encoding = data.reading, encoding
     nodes = (data.train_mask | data.val_mask).nonzero()[:, 0].tolist()
     model.fitted_on = tuple(nodes if data.ids is None else (data.ids[node] for node in nodes))
     model.keep_survey(Survey.of(data, classes))

@@ -18,15 +18,19 @@ DESCRIPTIONS = {
     "tf-idf": "sparse columns weighted by their rarity (TF-IDF) to length 1 per node, others standardised",
 }
 LARGE_BYTES = 64 << 20  # of features that are scaled as they are read, since a copy would show
+MEASURED = -1  # in place of a group, for a feature that is to be standardised even among sparse ones
 _OUTLYING_SHARE = 0.01  # at each end of a column
+_LEAST_WEIGHT = 1.0  # of a group, so that a column that is mostly blank does not swamp the nodes that have it
 _ENTRIES_AT_ONCE = 1 << 25  # in float64
 _MOST_ROWS = 100_000  # that a column's statistics are taken from
 
 
-def choose_scaling(x: Tensor, bag_of_words: str) -> str:
+def choose_scaling(x: Tensor, bag_of_words: str, groups: Tensor | None = None) -> str:
     """Dense columns may be in any units. `bag_of_words` is for sparse counts with no such column."""
     if not x.is_sparse_csr:
         return "standard"
+    if groups is not None and len(groups.unique()) > 1:
+        return "tf-idf"
     return "tf-idf" if _measurement_columns(x).any() or (x.values() < 0).any() else bag_of_words
 
 
@@ -99,7 +103,8 @@ class Scaler(torch.nn.Module):
         self.register_buffer("scale", torch.ones(columns))
         self.register_buffer("measured", torch.zeros(columns, dtype=torch.bool))
 
-    def fit(self, x: Tensor) -> None:
+    def fit(self, x: Tensor, groups: Tensor | None = None) -> None:
+        """`groups` gives the table's column that each feature is of. Under TF-IDF, all then weigh alike."""
         if self.kind == "standard":
             self.centre, self.scale = _centre_and_scale(x.to_dense(), robust=True)
         elif self.kind == "tf-idf":
@@ -108,6 +113,15 @@ class Scaler(torch.nn.Module):
             rarity = 1 + math.log(1 + x.shape[0]) - column.bincount(minlength=x.shape[1]).float().log1p()
             largest = torch.ones_like(rarity).scatter_reduce(0, column, sizes, "amax", include_self=False)
             self.scale, self.measured = rarity / largest.clamp(min=1e-30), _measurement_columns(x)
+            if groups is not None:
+                groups = groups.to(x.device)
+                self.measured |= groups == MEASURED
+                own, weights = (
+                    (groups + 1)[column],
+                    (sizes * self.scale[column] * ~self.measured[column]).square(),
+                )
+                totals = own.bincount(weights.double(), minlength=int(groups.max()) + 2)
+                self.scale /= (totals / x.shape[0]).clamp(min=_LEAST_WEIGHT).sqrt().float()[groups + 1]
             if self.measured.any():
                 statistics = _centre_and_scale(self._measurements(_pattern_of(x), x.values()), robust=True)
                 self.centre[self.measured], self.scale[self.measured] = statistics
