@@ -13,6 +13,7 @@ from .models.fitting import fit
 from .models.loading import load_model
 from .models.model import Model
 from .models.prediction import Prediction
+from .models.suggesting import suggest
 from .models.wrapping import wrap
 from .pyg import accelerate
 
@@ -42,6 +43,7 @@ __all__ = [
     "plots",
     "read_graph",
     "scores",
+    "suggest",
     "synthetic_graph",
     "wrap",
     "write_report",

@@ -17,7 +17,7 @@ import graphuq_kernels
 
 PUBLIC = {
     "graphuq": "Dataset Graph Model Prediction accelerate calibration data diagnostics fit gkde_prior load "
-    "load_model nn ops plots read_graph scores synthetic_graph wrap write_report",
+    "load_model nn ops plots read_graph scores suggest synthetic_graph wrap write_report",
     "graphuq.calibration": "brier conformal_intervals conformal_scores conformal_sets conformal_threshold "
     "ece fit_temperature nll",
     "graphuq.data": "Dataset as_dataset describe digits leave_out load read_graph synthetic_graph",
@@ -41,6 +41,7 @@ LAYERS = [
     "training",
     "methods",
     "survey",
+    "review",
     "models",
     "evaluation",
     "reproduction",

@@ -15,6 +15,7 @@ from .info import info
 from .predict import predict
 from .report import report
 from .reproduce import reproduce
+from .suggest import suggest
 
 app = typer.Typer(
     help="Graph neural networks that know when they are unsure.",
@@ -22,7 +23,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (demo, fit, predict, report, evaluate, reproduce, info):
+for command in (demo, fit, predict, report, suggest, evaluate, reproduce, info):
     app.command()(command)
 
 

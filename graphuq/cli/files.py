@@ -72,6 +72,11 @@ _OPTIONS = (
 )
 
 
+def printable(path: Path) -> str:
+    """Its last part, whose bytes need not be text."""
+    return path.name.encode(errors="surrogateescape").decode(errors="replace")
+
+
 class Files:
     """What the user named, among a command's arguments."""
 
@@ -99,8 +104,7 @@ class Files:
 
     @property
     def title(self) -> str:
-        name = Path(self.data or [*self.nodes, *self.edges][0]).name
-        return name.encode(errors="surrogateescape").decode(errors="replace")  # its bytes need not be text
+        return printable(Path(self.data or [*self.nodes, *self.edges][0]))
 
     def check_not_overwritten(self, output: Path, model: Path | None) -> None:
         named = [

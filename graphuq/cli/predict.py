@@ -7,8 +7,9 @@ from typing import Annotated
 import typer
 
 from ..calibration import check_coverage
+from ..data.writing import check_table_path
 from ..models.loading import load_model
-from ..models.prediction import Prediction, check_table_path
+from ..models.prediction import Prediction
 from . import files
 from .options import Coverage, Device, Neighbours, SavedModel, Seed, parse_fanout
 from .torchrun import as_a_rank

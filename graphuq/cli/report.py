@@ -40,6 +40,8 @@ def report(
     check_writable(output)
     named.check_not_overwritten(output, model)
     fitted = load_model(model, device=device)
-    page = model_report(fitted, named.read(like=fitted), named.title, coverage, seed)
+    page = model_report(
+        fitted, named.read(like=fitted), named.title, coverage, seed, files.printable(model.resolve())
+    )
     write_text(output, page)
     print(f"Wrote {output}.", file=sys.stderr if is_stream(output) else sys.stdout)  # not into the page

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from .dataset import Dataset
-from .features import features_from_scipy
+from .features import features_from_scipy, features_to_scipy
 from .names import Name, fold, key_of, listing
 
 
@@ -51,8 +51,8 @@ def _select(x: Tensor, columns: list[int]) -> Tensor:
     """Column −1 is one of zeros."""
     if not x.is_sparse_csr:
         return torch.nn.functional.pad(x, (0, 1))[:, columns]
-    values, indices, offsets = (
-        part.cpu().numpy() for part in (x.values(), x.col_indices(), x.crow_indices())
+    matrix = features_to_scipy(x)
+    padded = scipy.sparse.csr_array(
+        (matrix.data, matrix.indices, matrix.indptr), (x.shape[0], x.shape[1] + 1)
     )
-    padded = scipy.sparse.csr_array((values, indices, offsets), (x.shape[0], x.shape[1] + 1))
     return features_from_scipy(padded[:, columns]).to(x.device)

@@ -115,7 +115,7 @@ def _without_comments(text: str, is_header: IsHeader, is_edge_list: bool, ids: C
 
 def _marked_lines(text: str, separators: str) -> Iterator[_Marked]:
     last = max(map(text.rfind, "#%`"))
-    if last < 0:
+    if last < 0 or not (re.match(" *[#%`]", text) or re.search("\n *[#%`]", text)):
         return
     end = text.find("\n", max(last, text.rfind('"'))) + 1 or len(text)  # most files have comments on top only
     head, line, counted = text[:end] + "\n", 1, 0

@@ -84,14 +84,12 @@ def _features(data: Dataset, reading: Mapping[str, Any]) -> Iterator[str]:
 def _column(data: Dataset, name: str, kind: str) -> str:
     if data.columns is None or name not in data.columns.column_names:
         return repr(name)
-    from .columns.cells import is_present  # imports pandas
+    from .columns.cells import as_keys, is_present  # imports pandas
 
     values = data.columns[name].combine_chunks()
-    notes = (
-        [_counted(len(values.dictionary) - ("" in values.dictionary.to_pylist()), "value")]
-        if kind == "category"
-        else []
-    )
+    notes = []
+    if kind == "category":
+        notes.append(_counted(len(set(as_keys(values.dictionary).to_pylist()) - {""}), "value"))
     if blanks := int((~is_present(values)).sum()):
         notes.append(f"{blanks:,} blank")
     return f"{name!r} ({', '.join(notes)})" if notes else repr(name)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import scipy
 import torch
 from torch import Tensor
 
@@ -30,6 +31,15 @@ def features_from_scipy(matrix: Any) -> Tensor:
     matrix.eliminate_zeros()
     offsets, columns = torch.from_numpy(matrix.indptr).long(), torch.from_numpy(matrix.indices).long()
     return sparse_features(offsets, columns, torch.from_numpy(matrix.data), matrix.shape)
+
+
+def features_to_scipy(x: Tensor) -> Any:
+    """A NumPy array or a SciPy CSR array, which shares the memory of features on the CPU."""
+    x = x.detach().cpu()
+    if not x.is_sparse_csr:
+        return x.numpy()
+    parts = x.values(), x.col_indices(), x.crow_indices()
+    return scipy.sparse.csr_array(tuple(part.numpy() for part in parts), x.shape)
 
 
 def identity(num_nodes: int) -> Tensor:

@@ -105,7 +105,7 @@ def fit(
         if recipe.batch_size is None:
             data = data.to(key.seed.device)
         fitted = new_model(data, recipe, key, factory, encoding=encoding)
-        fitted.reading = reading
+        fitted.reading, fitted.name = reading, model
         if outline := custom.outline_of(fitted):
             ranks.check_agreed(outline)
         keeper = Checkpoint(job._replace(module=outline), saved, path, checkpoint_seconds)

@@ -70,6 +70,7 @@ def load_model(
         model.calibration, model.initial_seed = Calibration(**description["calibration"]), seed
         if surveyed or "survey" in description:
             model.keep_survey(Survey.restored(description["survey"], surveyed, *sizes))
+        model.name = str(description["name"]) if "name" in description else None
         if "encoding" in description:
             from ..preprocessing.encoding import Encoding  # imports pandas
 

@@ -6,7 +6,7 @@ import copy
 import dataclasses
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -30,6 +30,7 @@ from ..methods.monte_carlo import sharing_samples
 from ..ops.features import Features
 from ..preprocessing.scaling import Scaler
 from ..recipe import BATCH_DEFAULTS, EVERY_NEIGHBOUR, Recipe
+from ..review.label_errors import GivenLabels
 from ..survey import Sighting, Survey
 from ..survey.known import VALIDATION
 from .calibrating import Calibration
@@ -42,6 +43,8 @@ from .sets import label_scores, p_values
 
 if TYPE_CHECKING:
     from ..preprocessing.encoding import Encoding
+
+_SAMPLES_TO_PROBE = 8
 
 
 class _Situation(NamedTuple):
@@ -78,6 +81,7 @@ class Model(torch.nn.Module):
     initial_seed = 0
     survey: Survey | None = None  # a model of version 0.1 has none
     encoding: Encoding | None = None  # of a table's columns, likewise
+    name: str | None = None  # of the recipe that `fit` was given, likewise
 
     def __init__(self, recipe: Recipe, num_features: int, num_classes: int, factory: Factory | None = None):
         super().__init__()
@@ -113,7 +117,9 @@ class Model(torch.nn.Module):
         fanout: int | Sequence[int] | None = None,
         distributed: bool = False,
     ) -> Prediction:
-        """Classes and uncertainty for every node, on the model's device. No label of the data is read.
+        """Classes and uncertainty for every node, on the model's device.
+
+        The data's labels sway only its `label_error_score`.
 
         >>> data = gq.synthetic_graph(200, 1000, 8, 3)
         >>> result = gq.fit(data, "s-bgcn", seed=0, epochs=10).predict(data, samples=20, seed=0)
@@ -179,6 +185,7 @@ class Model(torch.nn.Module):
             _ids=data.ids,
             _class_names=self.class_names,
             _row_order=data.row_order,
+            _given=GivenLabels(data, self.encoding),
             **self._surveyed(ood_score, situation),
         )
 
@@ -199,6 +206,8 @@ class Model(torch.nn.Module):
         description["batches"] = {name: description["recipe"].pop(name) for name in BATCH_DEFAULTS}
         if outline := outline_of(self):
             description["module"] = {"seed": self.initial_seed, "outline": outline, "answer": answer_of(self)}
+        if self.name is not None:
+            description["name"] = self.name
         if self.encoding is not None:
             description["encoding"] = dataclasses.asdict(self.encoding)
         tensors = self.state_dict()
@@ -215,9 +224,21 @@ class Model(torch.nn.Module):
     def embed(self, data: Dataset) -> Tensor:
         """For graphuq's own use: a vector per node, to draw maps of."""
         inputs = self.inputs(data := self.aligned(data))
-        with warnings.catch_warnings(action="ignore"):  # those of `predict`
-            network = self._situated(data, inputs, graph_fingerprint(data)).network
-        return self.method.embed(network, inputs)
+        return self.method.embed(self._quietly_situated(data, inputs), inputs)
+
+    @torch.no_grad()
+    def probe(self, data: Dataset, seed: int) -> Callable[[Tensor, Graph], Tensor]:
+        """For graphuq's own use: the calibrated probabilities for a changed `x` or graph, under the same draws."""
+        method, key = self.method, as_key(seed, self.device).child(PREDICTING)
+        samples = min(self.recipe.samples, method.calibration_samples, _SAMPLES_TO_PROBE)
+        network = self._quietly_situated(data, self.inputs(data))
+
+        @torch.no_grad()
+        def probabilities(x: Tensor, graph: Graph) -> Tensor:
+            inputs = self.scaler(x.to(self.device, self.scaler.scale.dtype)), graph.to(self.device)
+            return self.calibration.tempered(method.measure(network, inputs, key, samples).probs)
+
+        return probabilities
 
     def inputs(self, data: Dataset) -> tuple[Features, Graph]:
         """For graphuq's own use: the scaled features and the graph, on the model's device."""
@@ -260,11 +281,10 @@ class Model(torch.nn.Module):
         if self.encoding is not None and data.feature_names != self.feature_names:
             data = self.encoding(data)
         elif self.encoding is None and data.columns is not None:
-            if beside := set(self.feature_names or ()) & set(data.columns.column_names) - set(
-                data.feature_names or ()
-            ):
+            beside = set(data.columns.column_names).difference(data.feature_names or ())
+            if gappy := beside.intersection(self.feature_names or ()):
                 raise ValueError(
-                    f"column {min(map(str, beside))!r} must have a number for every node, as this model has no value for a blank"
+                    f"column {min(gappy)!r} must be all numbers: this model has none for a blank"
                 )
         x = align_features(data, self.feature_names)
         if x.shape[1] != self.num_features:
@@ -282,6 +302,10 @@ class Model(torch.nn.Module):
         network = self.method.adapted(self.backbone, inputs, survey.labels_in(sighting, self.device))
         optimism = self._optimism(network, inputs, survey, sighting)
         return _Situation(network, sighting.calibration.is_most, sighting, optimism)
+
+    def _quietly_situated(self, data: Dataset, inputs: Inputs) -> Any:
+        with warnings.catch_warnings(action="ignore"):  # those of `predict`
+            return self._situated(data, inputs, graph_fingerprint(data)).network
 
     def _optimism(self, network: Any, inputs: Inputs, survey: Survey, sighting: Sighting) -> Tensor:
         """Validation nodes stand in for calibration nodes, but unlike those they help to fit a scorer."""

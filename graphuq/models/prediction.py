@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,17 +11,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from torch import Tensor
 
-from ..core.files import check_writable, writing
 from ..data.names import Name
+from ..data.writing import check_table_path, write_table
 from ..ops.uncertainty import MEASURES, Uncertainty
+from ..review.label_errors import GivenLabels
 
 if TYPE_CHECKING:
     import pandas as pd
 
 SCORES = ("error_score", "ood_score")
-
-_FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@＝＋－＠]")
-_NUMBER = re.compile(r" *[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)? *")
 
 
 @dataclass(frozen=True)
@@ -63,6 +60,20 @@ class Prediction(Uncertainty):
     _row_order: Tensor | None = field(repr=False)
     ood_p_value: Tensor | None = None
     anomaly_score: Tensor | None = None
+    _given: GivenLabels | None = field(default=None, repr=False, compare=False)
+
+    @property
+    def label_error_score(self) -> Tensor | None:
+        """[N]: higher where the label that the data gives is likelier to be wrong, and 0 where it gives none.
+
+        It is 1 − that label's probability, under cheap experts that trained on other folds of the labels. They
+        are fitted when it is first read. Nothing else in a prediction depends on the data's labels.
+
+        >>> data = gq.synthetic_graph(200, 1000, 8, 3)
+        >>> gq.fit(data, "gcn", epochs=5).predict(data).label_error_score.topk(5).indices.shape
+        torch.Size([5])
+        """
+        return None if self._given is None else self._given.verdicts.scores.to(self.confidence)
 
     def to_frame(self) -> pd.DataFrame:
         """A row per node, in the order of the node table, with ids and labels as they were given.
@@ -89,7 +100,7 @@ class Prediction(Uncertainty):
             while title in columns:  # the number 1 and the text "1"
                 title += "_"
             columns[title] = probs
-        frame = pd.DataFrame(columns)
+        frame = pd.DataFrame(columns | self._label_columns())
         for name in ("id", "prediction"):
             if len(set(map(type, frame[name]))) == 1:
                 frame[name] = frame[name].infer_objects()
@@ -98,6 +109,17 @@ class Prediction(Uncertainty):
             if self._row_order is None
             else frame.take(self._row_order.cpu().numpy()).reset_index(drop=True)
         )
+
+    def _label_columns(self) -> dict[str, Any]:
+        """Empty for a node without a label."""
+        import pandas as pd
+
+        if self._given is None:
+            return {"given_label": None, "label_error_score": np.nan}
+        labels, names = self._given.labels.cpu(), self._given.names
+        given = [None if label < 0 else label if names is None else names[label] for label in labels.tolist()]
+        scores = self._given.verdicts.scores.where(labels >= 0, np.nan)
+        return {"given_label": pd.Series(given, dtype=object), "label_error_score": scores.numpy()}
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes `to_frame()` as Parquet if the name ends in .parquet, and otherwise as CSV or TSV.
@@ -114,21 +136,7 @@ class Prediction(Uncertainty):
         """
         path = Path(path).expanduser()
         check_table_path(path)
-        frame, suffix = self.to_frame(), path.suffix.lower()
-        with writing(path) as file:
-            if suffix == ".parquet":
-                mixed = [name for name in ("id", "prediction") if frame[name].dtype == object]
-                frame.astype(dict.fromkeys(mixed, str)).to_parquet(file, index=False)
-                return
-            for name in ("id", "prediction", "prediction_set"):
-                frame[name] = frame[name].astype(object).map(_cell, na_action="ignore")
-            frame.to_csv(file, index=False, sep="\t" if suffix == ".tsv" else ",", lineterminator="\r\n")
-
-
-def check_table_path(path: Path) -> None:
-    check_writable(path)
-    if path.suffix.lower() not in ("", ".csv", ".tsv", ".txt", ".parquet"):
-        raise ValueError(f"cannot write {path}: predictions go in a .csv, .tsv or .parquet file")
+        write_table(path, self.to_frame(), ("id", "prediction", "prediction_set", "given_label"))
 
 
 def set_texts(sets: Tensor, class_names: Sequence[Name]) -> list[str]:
@@ -139,8 +147,3 @@ def set_texts(sets: Tensor, class_names: Sequence[Name]) -> list[str]:
     _, first, which = np.unique(packed.view(f"S{packed.shape[1]}"), return_index=True, return_inverse=True)
     texts = ["|".join(names[label] for label in np.flatnonzero(members[row])) for row in first]
     return [texts[index] for index in which.reshape(-1)]
-
-
-def _cell(name: Name) -> str:
-    text = str(name)
-    return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text

@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import scipy
 
+from ..data.columns.cells import as_keys
 from ..data.words import WORD
 
 Block = Any  # float32 [rows, width]: a NumPy array or a SciPy CSR array
@@ -106,7 +107,7 @@ class Indicators(Encoder):
 
     def places(self, values: pa.Array) -> np.ndarray:
         """Past the last for any other value."""
-        found = pc.index_in(values.cast(pa.large_string()), pa.array(self.values, pa.large_string()))
+        found = pc.index_in(values, pa.array(self.values, values.type))
         return np.asarray(found.fill_null(len(self.values)))
 
     @classmethod
@@ -123,7 +124,7 @@ class Categories(Indicators):
 
     @classmethod
     def fitted(cls, values: pa.Array, most: int) -> Self:
-        return cls.commonest(_counts(values), most - 1)
+        return cls.commonest(_counts(_keys(values)), most - 1)
 
     def names(self, column: str) -> list[str]:
         names = [f"{column}: {value}" if value else f"{column} is blank" for value in self.values]
@@ -131,10 +132,10 @@ class Categories(Indicators):
 
     def __call__(self, values: pa.Array) -> Block:
         width = len(self.values) + bool(self.rarer)
-        return _indicators(self.places(values), np.arange(len(values) + 1), width)
+        return _indicators(self.places(_keys(values)), np.arange(len(values) + 1), width)
 
     def surprise(self, values: pa.Array) -> str | None:
-        rows = np.flatnonzero(self.places(values) == len(self.values))
+        rows = np.flatnonzero(self.places(_keys(values)) == len(self.values))
         if not len(rows) or (self.rarer and 2 * len(rows) <= len(values)):
             return None
         taken = "count as rare" if self.rarer else "are in no category"
@@ -181,6 +182,10 @@ ENCODERS: dict[str, type[Encoder]] = {
     "list": Items,
     "text": Words,
 }
+
+
+def _keys(categories: pa.Array) -> pa.Array:
+    return as_keys(categories.dictionary).take(categories.indices)
 
 
 def _counts(values: pa.Array) -> pd.Series:

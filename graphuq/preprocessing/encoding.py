@@ -15,7 +15,7 @@ from torch import Tensor
 from ..core.notices import warn
 from ..data import Dataset, align_features
 from ..data.columns import parse_as
-from ..data.features import identity, sparse_features
+from ..data.features import features_to_scipy, identity, sparse_features
 from ..data.names import Name, as_name, fold, key_of, listing
 from .encoders import ENCODERS, Block, Encoder, Indicators, Numbers
 from .scaling import MEASURED
@@ -125,7 +125,10 @@ class Encoding:
                 raise ValueError(
                     f"the model takes {len(self.given):,} features, but x has {data.x.shape[1]:,}"
                 )
-        blocks, medians = [_block(data.x)] if names else [], dict(zip(self.kept, self.medians, strict=False))
+        blocks, medians = (
+            [features_to_scipy(data.x)] if names else [],
+            dict(zip(self.kept, self.medians, strict=False)),
+        )
         there = set(map(fold, map(key_of, names)))
         for column, kind in self.kinds.items():
             own = (
@@ -156,7 +159,7 @@ class Encoding:
                 f"the data lacks the model's feature columns {listing(absent)}: read it with like=model"
             )
         columns = {name: self._checked(data, name, encoder) for name, encoder in self.encoders.items()}
-        first = [] if kept is None else [_block(kept)]
+        first = [] if kept is None else [features_to_scipy(kept)]
         runs = (
             [*(block[start : start + _ROWS_AT_ONCE] for block in first)]
             + [self.encoders[name](values.slice(start, _ROWS_AT_ONCE)) for name, values in columns.items()]
@@ -208,7 +211,7 @@ def _in_x(data: Dataset, name: str) -> list[pa.Array]:
     places = [place for place, own in enumerate(names) if fold(name) in (own, own.rpartition("[")[0])]
     if not places:
         return []
-    values = _dense(_block(data.x)[:, places])
+    values = _dense(features_to_scipy(data.x)[:, places])
     return [pa.array(values[:, 0] if names[places[0]] == fold(name) else list(values))]
 
 
@@ -216,17 +219,8 @@ def _medians(data: Dataset, names: list[Name]) -> list[float]:
     if not names:
         return []
     place = {name: column for column, name in enumerate(_names_of_x(data))}
-    some = _block(data.x)[:: 1 + len(data.y) * len(names) // _ENTRIES_FOR_MEDIANS]
+    some = features_to_scipy(data.x)[:: 1 + len(data.y) * len(names) // _ENTRIES_FOR_MEDIANS]
     return np.quantile(_dense(some[:, [place[name] for name in names]]), 0.5, axis=0, method="lower").tolist()
-
-
-def _block(x: Tensor) -> Block:
-    x = x.detach().cpu()
-    if not x.is_sparse_csr:
-        return x.numpy()
-    return scipy.sparse.csr_array(
-        (x.values().numpy(), x.col_indices().numpy(), x.crow_indices().numpy()), x.shape
-    )
 
 
 def _dense(block: Block) -> np.ndarray:

@@ -97,6 +97,13 @@ class Survey(torch.nn.Module):
         """In the fitted graph, the nodes that validated, and their labels."""
         return self.known.found(self.known.nodes, VALIDATION)[:2]
 
+    def calibration_ids(self) -> list[Name]:
+        """Or their numbers, where nodes have no ids."""
+        ids = self.known.ids or self.known.nodes.tolist()
+        return [
+            name for name, role in zip(ids, self.known.roles.tolist(), strict=True) if role == CALIBRATION
+        ]
+
     def own_graph(self) -> Sighting:
         return self._sighting(self.anomaly_scores, self.known.nodes, 0.0)
 

@@ -24,18 +24,11 @@ _FEWEST_TO_TELL, _FEWEST_IN_A_RUN = 20, 100  # rows
 _UNIX_TIMES = (6e8, 2.2e9)  # in seconds, or in thousandths of them, and so on
 
 
-def _parse_categories(cells: Cells) -> Parsed:
-    """NA and None may well be categories, so only an empty cell is blank."""
-    distinct = cells.text.dictionary_encode()
-    keys = as_keys(distinct.dictionary).dictionary_encode()
-    return Parsed(pa.DictionaryArray.from_arrays(keys.indices.take(distinct.indices), keys.dictionary))
-
-
 PARSERS: dict[str, Callable[[Cells], Parsed]] = {
     "number": numbers.parse_numbers,
     "yes/no": numbers.parse_answers,
     "vector": lists.parse_vectors,
-    "category": _parse_categories,
+    "category": lambda cells: Parsed(cells.text.dictionary_encode()),  # NA and None may well be categories
     "date": dates.parse_dates,
     "text": lambda cells: Parsed(cells.text),
     "list": lists.parse_lists,

@@ -33,7 +33,7 @@ def is_vector(value: object) -> bool:
 
 
 def kind_of_list(cells: Cells) -> str | None:
-    """ "vector" or "list", if the column holds either."""
+    """The kind "vector" or "list", if the column holds either."""
     if is_typed(cells):
         present = cells.given.dropna()
         if not is_vector(cells.first):

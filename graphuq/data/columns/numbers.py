@@ -110,6 +110,7 @@ def holds_fractions(cells: Cells) -> bool:
 def _cast(text: pa.Array) -> np.ndarray | None:
     """The usual case, and quicker than any pattern."""
     with suppress(pa.ArrowInvalid):
+        text[:100].cast(pa.float64())  # since Arrow words a complaint for every cell that fails
         return np.asarray(text.cast(pa.float64()))
     return None
 

@@ -38,7 +38,7 @@ class OODScorer(torch.nn.Module):
 
     def fit(self, context: Context, labels: Tensor, seed: int) -> None:
         generator = torch.Generator().manual_seed(seed)
-        self._fit_directions(context, 0, generator)
+        fit_directions(self.directions, context, 0, generator)
         points = self._embed(context)
         chosen = torch.randperm(max(len(points), _ANCHORS), generator=generator)[:_ANCHORS] % len(points)
         self.anchors.copy_(points[chosen])
@@ -52,7 +52,7 @@ class OODScorer(torch.nn.Module):
         components, features = self.directions.shape
         kept = components - int(components * math.sqrt(new_share)) * (components < features)
         if kept < components:
-            self._fit_directions(context, kept, torch.Generator().manual_seed(0))
+            fit_directions(self.directions, context, kept, torch.Generator().manual_seed(0))
             self.anchors[:, kept:components] = 0
             self.anchors.copy_(normalize(self.anchors))
         points = self._embed(context)
@@ -61,18 +61,6 @@ class OODScorer(torch.nn.Module):
             places = torch.arange(count, device=points.device) * len(points) // _ANCHORS
             self.anchors[:count] = points[nearness.argsort()[places]]
         self._fit_labels(context, points, labels)
-
-    def _fit_directions(self, context: Context, kept: int, generator: torch.Generator) -> None:
-        """All but the first `kept`, by subspace iteration."""
-        fixed, free = self.directions[:kept], self.directions[kept:]
-        free.copy_(torch.randn(free.shape, generator=generator, dtype=torch.float32))
-        sum_over_nodes = summing_over_nodes(context.x)
-        for _ in range(_ITERATIONS):
-            rows = context.propagate(context.project(free))
-            spanning = sum_over_nodes(rows - rows.mean(0))
-            free.copy_(
-                torch.linalg.qr(torch.cat([fixed.t(), spanning], 1) if kept else spanning).Q.t()[kept:]
-            )
 
     def _fit_labels(self, context: Context, points: Tensor, labels: Tensor) -> None:
         for label, prototype in enumerate(self.prototypes):
@@ -113,6 +101,17 @@ class OODScorer(torch.nn.Module):
 
     def _mean_membership(self, points: Tensor) -> Tensor:
         return torch.stack([part.sum(0) for part in self._memberships(points)]).sum(0) / len(points)
+
+
+def fit_directions(directions: Tensor, context: Context, kept: int, generator: torch.Generator) -> None:
+    """The principal components of the propagated features, in place but for the first `kept`. By subspace iteration."""
+    fixed, free = directions[:kept], directions[kept:]
+    free.copy_(torch.randn(free.shape, generator=generator, dtype=torch.float32))
+    sum_over_nodes = summing_over_nodes(context.x)
+    for _ in range(_ITERATIONS):
+        rows = context.propagate(context.project(free))
+        spanning = sum_over_nodes(rows - rows.mean(0))
+        free.copy_(torch.linalg.qr(torch.cat([fixed.t(), spanning], 1) if kept else spanning).Q.t()[kept:])
 
 
 def _signals(coverage: Tensor, likeness: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""The default recipe's method: up to five experts, mixed on held-out labels, under one Dirichlet."""
+"""The default recipe's method: up to six experts, mixed on held-out labels, under one Dirichlet."""
 
 from typing import Any
 

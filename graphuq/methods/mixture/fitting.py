@@ -31,6 +31,7 @@ _SOME_HOMOPHILY, _DOMINANT = 0.1, 0.8  # the latter is a share of the labels
 _ROUNDS_PER_EPOCH, _NODES_FOR_THE_LOSS = 4, 2000
 _UNGUIDED_SHARE = 2 / 3  # of the epochs, where nothing can choose one: about where validation would stop
 _DECISIVE_NATS = 4.0  # by which one model must beat another on all held-out nodes together
+_SCORER_STREAM = 5  # which is also the regression's, as that draws nothing
 _STILL_LEARNING = 0.99  # of the validation loss, over one span of patience
 
 
@@ -95,6 +96,14 @@ class _Fitting:
     def propagate(self, name: str) -> Trained:
         experts = [self.network.experts[name]] * len(self.folds)
         return Trained(self._held_out(experts, self.context()), History(0, []))
+
+    def regress(self, name: str) -> Trained:
+        expert, held_out = self.network.experts[name], []
+        points = expert.points(self._tabled(self.folds[-1]))
+        for labels, nodes in self.folds:
+            expert.fit(points, labels)
+            held_out.append(points[nodes] @ expert.weight)
+        return Trained(torch.cat(held_out), History(0, []))
 
     def loss(self, trained: Trained) -> float:
         """Summed over the held-out nodes."""
@@ -163,6 +172,7 @@ EXPERTS = {
     "propagation": Row(
         "label propagation", 1, lambda case: case.homophily > _SOME_HOMOPHILY, _Fitting.propagate
     ),
+    "regression": Row("regression", 6, lambda case: case.is_cross_validated, _Fitting.regress),
 }
 
 
@@ -176,7 +186,7 @@ def fit_mixture(network: Mixed, recipe: Recipe, task: Task) -> History:
     fitting = _Fitting(network, recipe, task)
     is_in_doubt = homophily.telling_edges < FEW_EDGES and homophily.scaled > 0 and len(fitting.truth) > 0
     trained = _settle_homophily(fitting) if is_in_doubt else {}
-    network.novelty.fit(fitting.context(), labels, task.key.child(len(EXPERTS)).torch_seed())
+    network.novelty.fit(fitting.context(), labels, task.key.child(_SCORER_STREAM).torch_seed())
 
     case = Case(
         labels=int(data.train_mask.sum()),

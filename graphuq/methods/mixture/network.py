@@ -25,11 +25,12 @@ from ..blend.network import APPNPExpert, Expert, GCNExpert
 from ..monte_carlo import sample_in_chunks
 from .deep import DeepExpert
 from .propagation import LabelPropagation
+from .regression import Regression
 from .table import LabelledContext, Table
 from .trees import Trees
 from .weights import opinion
 
-_READ_THE_TABLE = {"deep", "trees"}
+_READ_THE_TABLE = {"deep", "trees", "regression"}
 _LEAST_SPREAD = 0.25  # of unfamiliarity, each of which divides the evidence by e
 _LEAST_EVIDENCE_PER_CLASS = 50  # of a familiar node: with few labels, the weights already hold the doubt
 _NEIGHBOURS_SAY = 2.0
@@ -56,6 +57,7 @@ class Mixed(Detector):
                 "deep": DeepExpert(recipe, num_features, num_classes),
                 "trees": Trees(num_classes),
                 "propagation": LabelPropagation(),
+                "regression": Regression(self.table.unchosen, num_classes),
             }
         )
         self.register_buffer("weights", torch.zeros(len(self.experts)))
@@ -63,6 +65,16 @@ class Mixed(Detector):
         self.register_buffer("offset", torch.zeros(num_classes))
         self.register_buffer("evidence", torch.zeros(2))
         register_resizable(self, labels=torch.zeros(0, dtype=torch.int16))
+
+    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *others: Any) -> None:  # type: ignore[override]
+        """Some saved models have no regression."""
+        regression, weights, shares = (
+            prefix + name for name in ("experts.regression.weight", "weights", "shares")
+        )
+        if regression not in state and state.keys() >= {weights, shares}:
+            state |= {name: torch.nn.functional.pad(state[name], (0, 1)) for name in (weights, shares)}
+            state[regression] = state[weights].new_zeros(0, len(self.offset))
+        super()._load_from_state_dict(state, prefix, *others)
 
     def used(self) -> dict[str, float]:
         return {

@@ -71,6 +71,11 @@ class Table(torch.nn.Module):
         self.register_buffer("components", torch.zeros(components, num_features))
         self.scores = Standardiser(columns + _STRUCTURE)
 
+    @property
+    def unchosen(self) -> slice:
+        """Its columns of the features that no label had a say in: the components, or else all."""
+        return slice(-len(self.components), None) if len(self.components) else slice(len(self.columns))
+
     def fit(self, context: LabelledContext, components: Tensor) -> None:
         """The columns are those in which the classes' means lie farthest apart."""
         members = one_hot(context.labels, context.classes, components.dtype)
