@@ -253,12 +253,16 @@ TABLES: dict[str, dict[str, Row]] = {
     },
 }
 
-if __name__ == "__main__":
-    warnings.simplefilter("ignore", UserWarning)
-    gq.fit(gq.synthetic_graph(400, 2000, 8, 3), epochs=1)  # so that no timing holds an import
-    table = TABLES[sys.argv[1]]
-    for row in sys.argv[2:] or table:
+
+def print_rows(table: dict[str, Row], rows: list[str]) -> None:
+    for row in rows or table:
         seeds, figures_of = table[row]
         summary = summarise(map(figures_of, range(seeds))).items()
         cells = (f"{name} {100 * own['mean']:.1f} ± {100 * own['std']:.1f}" for name, own in summary)
         print(row, *cells, sep=" | ", flush=True)
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore", UserWarning)
+    gq.fit(gq.synthetic_graph(400, 2000, 8, 3), epochs=1)  # so that no timing holds an import
+    print_rows(TABLES[sys.argv[1]], sys.argv[2:])

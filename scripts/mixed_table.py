@@ -1,4 +1,4 @@
-"""A generated table of accounts with 20 mixed columns, of which about 8% are fraudulent, and links between them.
+"""A generated table of accounts with 20 mixed columns, 8% of them fraudulent, and links between them.
 
 python scripts/mixed_table.py ROWS FOLDER writes nodes.csv and edges.csv there.
 """

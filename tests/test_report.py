@@ -12,8 +12,11 @@ import torch
 from matplotlib import rc_context
 
 from graphuq import plots
-from graphuq.evaluation.report import ReportInputs, render
-from graphuq.evaluation.report_html import picture
+from graphuq.evaluation.page import ReportInputs, render
+from graphuq.evaluation.page.by_class import by_class
+from graphuq.evaluation.page.inputs import Judged, Reason, Reasons
+from graphuq.evaluation.page.markup import picture
+from graphuq.evaluation.page.verdict import verdict
 
 CORRECT = torch.tensor([True, True, False, True, False])
 DOUBT = {"doubt": torch.tensor([0.0, 0.2, 0.2, 0.6, 1.0])}
@@ -140,7 +143,9 @@ def page():
         title="</title><i>",
         summary=["<img src=x>"],
         ids=[f"<u>{node}" for node in range(14)],
-        sets=["<s>|&amp;"] * 12 + [""] * 2,
+        byline="<q>",
+        sets=torch.tensor([[True, False, True, False, False]] * 12 + [[False] * 5] * 2),
+        explain=lambda nodes, _: [Reasons([Reason("<s>", 0.25)], [Reason("&amp;", -0.012)])] * len(nodes),
         measures={**plain.measures, "_$x^$<a>": torch.zeros(14)},
     )
     with rc_context({"text.usetex": True, "svg.image_inline": False}):
@@ -148,12 +153,13 @@ def page():
 
 
 def test_headlines_judge_only_held_out_nodes(page):
-    assert page.texts["b"] == ["14", "55.6%", "4.4%", "100.0%", "100.0%"]
+    assert page.texts["b"][:4] == ["14", "55.6%", "55.6%", "0.0%"]
+    assert page.texts["b"][-3:] == ["4.4%", "100.0%", "100.0%"]
     assert len(page.texts["svg"]) == 6
 
 
 def test_users_text_stays_text(page):
-    assert not {"script", "i", "img", "u", "s", "a"} & set(page.texts)
+    assert not {"script", "i", "img", "u", "s", "a", "q"} & set(page.texts)
     assert page.texts["title"] == page.texts["h1"] == ["</title><i>"]
     assert "<img src=x>" in page.texts["p"]
     assert {*AWKWARD[:5], f"{AWKWARD[5]} (unseen)", "unseen class", "_$x^$<a>"} <= set(page.texts["text"])
@@ -166,10 +172,66 @@ def test_the_page_loads_nothing(page):
 
 
 def test_review_tables_rank_the_unlabelled_nodes(page):
-    cells = page.texts["td"]
-    assert cells[:6] == ["<u>12", AWKWARD[0], "(empty)", "60.0%", "12.0", "-12.0"]
-    assert cells[::6] == ["<u>12", "<u>11", "<u>11", "<u>12"]
-    assert cells[8] == "<s>|&amp;"
+    cells = page.texts["td"][-20:]
+    assert cells[:3] == ["<u>12", AWKWARD[0], "(empty)"]
+    assert cells[::5] == ["<u>12", "<u>11", "<u>11", "<u>12"]
+    assert cells[7] == f"{AWKWARD[0]}, {AWKWARD[2]}"
+    assert page.texts["b"][4:6] == ["+25", "−1.2"] and page.texts["span"][-2:] == ["<s>", "&amp;"]
+
+
+def test_the_verdict_comes_first_and_the_plots_last(page):
+    assert page.texts["h2"] == ["Class by class", "To review", "For specialists"]
+    assert page.texts["h3"][0] == "The model is not clearly better than guessing the commonest class"
+    assert page.texts["h3"][-1] == "Where is the model unsure?"
+
+
+def judged(labels, predicted, **changes):
+    predicted, classes = torch.tensor(predicted), max(labels) + 1
+    probs = torch.nn.functional.one_hot(predicted, classes) * 0.5 + 0.5 / classes
+    names = [f"c{label}" for label in range(classes)]
+    return Judged(inputs(labels, predicted=predicted, probs=probs, class_names=names, **changes))
+
+
+@pytest.mark.parametrize(
+    ("predicted", "words"),
+    [
+        (
+            [0] * 80 + [1] * 20,
+            ["is clearly better", "right for 100.0% of 100", "“c0” would be right for 80.0%"],
+        ),
+        ([0] * 98 + [1] * 2, ["is not clearly better", "It finds only 10% of the nodes of “c1”"]),
+        ([1] * 100, ["is worse than", "right for 20.0%"]),
+    ],
+)
+def test_the_verdict_is_against_the_commonest_class(predicted, words):
+    text = verdict(judged([0] * 80 + [1] * 20, predicted))
+    assert all(part in text for part in words), text
+
+
+def test_the_figures_of_each_class():
+    sets = torch.tensor([[1, 0], [1, 1], [0, 1], [0, 1], [1, 0]]).bool()
+    _, figures, confusion, coverage = map(Page, by_class(judged([1, 1, 1, 0, 0], [1, 1, 0, 0, 0], sets=sets)))
+    assert figures.texts["td"] == [
+        "c1",
+        "3",
+        "66.7%",
+        "100.0%",
+        "83.3%",
+        "c0",
+        "2",
+        "100.0%",
+        "66.7%",
+        "83.3%",
+    ]
+    assert confusion.texts["td"] == ["2", "1", "", "2"]
+    assert coverage.texts["td"] == ["c1", "3", "66.7%", "1.33", "c0", "2", "50.0%", "1.00"]
+
+
+def test_the_rarer_of_many_classes_share_a_row_of_the_confusion_matrix():
+    labels = [*range(60), *range(50)]
+    confusion = Page(list(by_class(judged(labels, labels)))[2])
+    assert confusion.texts["th"][-1] == "51 · other classes" and confusion.texts["td"][-1] == "10"
+    assert sum(int(count or 0) for count in confusion.texts["td"]) == len(labels)
 
 
 @pytest.mark.parametrize(
@@ -185,7 +247,7 @@ def test_sections_that_cannot_be_made_say_why(labels, reasons, pictures):
     texts = Page(render(inputs(labels))).texts
     assert {f"Not shown: {reason}." for reason in reasons} <= set(texts["p"])
     assert len(texts["svg"]) == pictures
-    assert texts["td"][0] == f"n{len(labels) - 1}"
+    assert next(cell for cell in texts["td"] if cell.startswith("n")) == f"n{len(labels) - 1}"
     assert ("Label" in texts["th"]) == (labels[0] >= 0)
 
 
@@ -194,7 +256,7 @@ def test_plotting_libraries_load_only_on_demand_and_pyplot_never():
     script = """
 import sys, graphuq.scores, graphuq.calibration
 assert not {"matplotlib", "sklearn"} & set(sys.modules)
-import graphuq.evaluation.report
+import graphuq.evaluation.page
 assert "matplotlib.pyplot" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True)

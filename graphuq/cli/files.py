@@ -100,7 +100,7 @@ class Files:
                 raise ValueError("--key takes ROLE=NAME, such as edges=Network")
             self.options["keys"] = dict(pair.split("=", 1) for pair in self.options["keys"])
         if self.data is not None and suffix_of(self.data) in ATTRIBUTED:  # it is read as tables are
-            self.data, self.nodes = None, [Path(self.data)]
+            self.nodes, self.data = [Path(self.data)], None
 
     @property
     def title(self) -> str:

@@ -73,7 +73,7 @@ def suggest(
         else "Draw some with --random"
     )
     print(
-        f"Chose {count:,} nodes to label. They are no random sample, and prediction sets keep their coverage only "
-        f"with labels drawn at random, about 10 for each class. {advice}.",
+        f"Chose {count:,} nodes to label. They are no random sample, and prediction sets keep their coverage "
+        f"only with labels drawn at random, about 10 for each class. {advice}.",
         file=sys.stderr,
     )

@@ -18,14 +18,16 @@ _CHOICE = (
 _FILLERS = "id ids key no nr num number idx index node name a b u v i j x y"
 # Either end may be called by its part in a relation between two things of one kind.
 _ROLES = (
-    "source src from target dst dest destination to tgt start end head tail left right first second other origin orig "
-    "sender receiver recipient payer payee friend follower followee followed following contact neighbor neighbour "
-    "parent child manager citing cited cites related similar linked referrer caller callee buyer seller"
+    "source src from target dst dest destination to tgt start end head tail left right first second other "
+    "origin orig sender receiver recipient payer payee friend follower followee followed following contact "
+    "neighbor neighbour parent child manager citing cited cites related similar linked referrer caller "
+    "callee buyer seller"
 )
 _THINGS = (
-    "user customer client person member account item product article movie film book song track artist video game "
-    "merchant shop store business restaurant hotel device card ip address phone email author paper venue post page tag "
-    "group company job course student drug gene protein disease patient doctor order review event ad"
+    "user customer client person member account item product article movie film book song track artist "
+    "video game merchant shop store business restaurant hotel device card ip address phone email author "
+    "paper venue post page tag group company job course student drug gene protein disease patient doctor "
+    "order review event ad"
 )
 
 
@@ -52,7 +54,10 @@ def check_one_kind(edges: EdgeList, id_column: str) -> None:
     shared = sorted(key for key in sources & targets if key.isdigit())
     if not shared and not _words(id_column) & (_words(edges.source) | _words(edges.target)):
         return
-    doubt = f"{edges.source!r} and {edges.target!r} seem to number different kinds of thing, so {column!r} may not be nodes"
+    doubt = (
+        f"{edges.source!r} and {edges.target!r} seem to number different kinds of thing, so {column!r} may "
+        "not be nodes"
+    )
     if shared and all(_words(end) & set(_THINGS.split()) for end in (edges.source, edges.target)):
         raise edges.table.error(f"{doubt}: both have {shared[0]}. {_CHOICE}")
     if all(re.search(r"(?i)id$", end) for end in (edges.source, edges.target)):

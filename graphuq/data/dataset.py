@@ -40,8 +40,8 @@ class Dataset:
         reading: How `read_graph` read the data, as plain JSON values; pass it as `like=` to read more.
         drawn_validation: A checksum of `val_mask` where graphuq split the labels itself. While it matches,
             the default model may cross-validate, and so train on those nodes too.
-        columns: A `pyarrow.Table` with a row per node, of the columns that `x` cannot hold: categories, dates,
-            text, lists, and numbers with blanks. `fit` encodes them, as `reading` says. Or None.
+        columns: A `pyarrow.Table`, with a row per node, of the columns that `x` cannot hold: categories,
+            dates, text, lists, and numbers with blanks. `fit` encodes them, as `reading` says. Or None.
 
     Example:
         >>> graph = gq.Graph(torch.tensor([[0, 1], [1, 2]]), 3, undirected=True)
@@ -91,7 +91,8 @@ class Dataset:
         self._check_names()
         if self.columns is not None and len(self.columns) != len(self.y):
             warn(
-                f"dropping columns, whose {len(self.columns):,} rows do not suit {len(self.y):,} nodes: see its take()"
+                f"dropping columns, whose {len(self.columns):,} rows do not suit {len(self.y):,} nodes: see "
+                "its take()"
             )
             object.__setattr__(
                 self, "columns", None

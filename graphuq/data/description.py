@@ -20,7 +20,7 @@ _TITLES = {
 
 
 def describe(data: Dataset) -> str:
-    """A few lines: the nodes, the edges, each class with its count, how each column is taken, and what is not.
+    """A few lines: the nodes, the edges, the classes' counts, how each column is taken, and what is not.
 
     Args:
         data: A dataset from `read_graph`.
@@ -50,7 +50,8 @@ def _edges(data: Dataset, reading: Mapping[str, Any]) -> str:
         parts.append(f"weighted by {reading['weight']!r}")
     if facts.get("repeats"):
         parts.append(
-            f"with {_counted(facts['repeats'], 'repeat')} {'added up' if reading.get('sum_repeats') else 'merged'}"
+            f"with {_counted(facts['repeats'], 'repeat')} "
+            f"{'added up' if reading.get('sum_repeats') else 'merged'}"
         )
     if facts.get("loops"):
         parts.append(f"without {_counted(facts['loops'], 'self-loop')}")
@@ -78,7 +79,10 @@ def _features(data: Dataset, reading: Mapping[str, Any]) -> Iterator[str]:
     if source in ("identity", "columns") and not kinds:
         yield "Features: none, so each node is known by its id and its edges alone"
     elif source not in ("identity", "columns"):
-        yield f"Features: {data.x.shape[1]:,}, from {'lists of feature ids' if source == 'json' else 'a matrix'}"
+        yield (
+            f"Features: {data.x.shape[1]:,}, from "
+            f"{'lists of feature ids' if source == 'json' else 'a matrix'}"
+        )
 
 
 def _column(data: Dataset, name: str, kind: str) -> str:
@@ -102,7 +106,7 @@ def _left_out(reading: Mapping[str, Any]) -> Iterator[str]:
     for column in reading.get("edges", {}).get("left_out", ()):
         names["of the edges, which have no features, and a weight only if it is named"].append(column)
     if names:
-        yield f"Left out: {'; '.join(f'{listing(alike, _MOST_COLUMNS)} ({why})' for why, alike in names.items())}"
+        yield "Left out: " + "; ".join(f"{listing(own, _MOST_COLUMNS)} ({why})" for why, own in names.items())
 
 
 def _counted(count: int, noun: str) -> str:

@@ -80,8 +80,8 @@ def _check_repeats_agree(lists: Sequence[EdgeList], rows: np.ndarray, clashes: n
     (one, early), (other, late) = ((lists[part], row - starts[part]) for part, row in parts)
     place = one.table.where(early) + ("" if one is other else f" of {one.table.origin}")
     raise other.table.error(
-        f"the weight is {other.table.cell(str(other.weight), late)}, but {one.table.cell(str(one.weight), early)} "
-        f"for the same edge on {place}. Add them up with --sum-repeats (in Python, sum_repeats=True), or read "
-        "opposite edges as directed",
+        f"the weight is {other.table.cell(str(other.weight), late)}, but "
+        f"{one.table.cell(str(one.weight), early)} for the same edge on {place}. Add them up with "
+        "--sum-repeats (in Python, sum_repeats=True), or read opposite edges as directed",
         late,
     )

@@ -103,7 +103,8 @@ def _is_header_of_ids(table: Table, nodes: Container[str], asked: list[str]) -> 
     if all(key_of(cell) in nodes for cell in first[:2]):
         raise table.error(
             f"{listing(first[:2])} are nodes, so this could be a header or an edge. Say which, with "
-            f"--source {first[0]} --target {first[1]} or with --source 1 --target 2 (in Python, source= and target=)",
+            f"--source {first[0]} --target {first[1]} or with --source 1 --target 2 (in Python, source= and "
+            "target=)",
             0,
         )
     return True

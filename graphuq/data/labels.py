@@ -51,10 +51,8 @@ def read_labels(table: Table, column: str | None, options: Options) -> tuple[np.
         raise table.error(f"column {column!r} has {len(names):,} classes, and {limit}: {remedy}")
     counts = np.bincount(labels[labels >= 0], minlength=len(names))
     if not options.earlier and counts.sum() >= _FEWEST_TO_TELL and 2 * (counts == 1).sum() > counts.sum():
-        doubt = f"column {column!r} has {len(names):,} classes in {counts.sum():,} rows, so it seems to hold names or measurements"
-        if len(names) == len(labels) and "label" not in options.given:
-            raise table.error(f"{doubt}: {remedy}")
-        warn(f"{table.origin}: {doubt}. If so, {remedy}")
+        size = f"{len(names):,} classes in {counts.sum():,} rows"
+        warn(f"{table.origin}: column {column!r} has {size}, so it seems to hold no classes. If so, {remedy}")
     _warn_of_names(table, labels, names, counts, is_new=not options.earlier)
     return labels, names
 
@@ -79,8 +77,9 @@ def _warn_of_names(
         loose = unicodedata.normalize("NFKC", key_of(name)).casefold()
         if is_new and loose in _PLACEHOLDERS and not is_signed:
             warn(
-                f"{table.origin}: {name!r} is taken for a class, of {counts[number]:,} of the {counts.sum():,} labels. "
-                f"If it means that a node has no label, say so with --unlabelled {key_of(name)} (in Python, unlabelled=)"
+                f"{table.origin}: {name!r} is taken for a class, of {counts[number]:,} of the "
+                f"{counts.sum():,} labels. If it means that a node has no label, say so with --unlabelled "
+                f"{key_of(name)} (in Python, unlabelled=)"
             )
         if (other := alike.setdefault(loose.removesuffix(".0").rstrip("."), name)) != name:
             where = table.where(int((labels == number).argmax()))
@@ -90,7 +89,7 @@ def _warn_of_names(
 def warn_of_leaks(
     origin: str, columns: Mapping[str, pa.Array], kinds: Mapping[str, str], labels: np.ndarray
 ) -> None:
-    """A column that was filled in with the label makes a model look right, and leaves it nothing for other nodes."""
+    """A column that was filled in with the label flatters a model, and says nothing of other nodes."""
     is_labelled = labels >= 0
     for name in (name for name in kinds if name in columns and is_labelled.sum() >= _FEWEST_TO_TELL):
         is_filled, doubt = is_present(columns[name]), None

@@ -54,7 +54,8 @@ def _check_is_a_header(table: Table) -> None:
         return
     if len(first) == 1 and " " in first[0]:
         raise table.error(
-            "it has one column, and no name such as id: put commas or tabs between the columns, and their names on top",
+            "it has one column, and no name such as id: put commas or tabs between the columns, and their "
+            "names on top",
             0,
         )
     below = table.frame.iloc[1:_ROWS_COMPARED]

@@ -53,8 +53,8 @@ def read_graph(
     """Read a node table and an edge list, or a whole graph, and split its labelled nodes for fitting.
 
     Args:
-        nodes: A CSV, TSV or Parquet table, a DataFrame, or a list of them. Or, alone, a whole graph: a file or
-            folder that `load` reads, a PyG `Data` or a NetworkX graph, whose attributes serve as columns.
+        nodes: A CSV, TSV or Parquet table, a DataFrame, or a list of them. Or, alone, a whole graph: what
+            `load` reads by its path, a PyG `Data` or a NetworkX graph, whose attributes serve as columns.
         edges: The same with an edge in each row, or a Matrix Market, GraphML or GML file.
         features: A matrix with the node table's rows (.npy, SciPy .npz, .mtx, or in memory), or a JSON file
             or dict that lists each node's feature ids.

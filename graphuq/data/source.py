@@ -43,7 +43,7 @@ class Source:
 
     @classmethod
     def unsplit(cls, data: Dataset) -> Source:
-        """Without a split that was drawn for fitting. One that names no test nodes is judged on those that calibrate."""
+        """Without a split drawn for fitting. One that names no test nodes tests on those that calibrate."""
         masks: Masks = None, None, None
         if data.test_mask.any() or (data.reading or {}).get("split"):
             test = data.test_mask if data.test_mask.any() else data.calibration_mask

@@ -19,7 +19,7 @@ def check_table_path(path: Path, what: str = "predictions") -> None:
 
 
 def write_table(path: Path, frame: Any, texts: Sequence[str]) -> None:
-    """A DataFrame, whose columns `texts` hold the user's names. Those of mixed types become text in Parquet."""
+    """A DataFrame whose columns `texts` hold the user's names. In Parquet, mixed types become text."""
     suffix = path.suffix.lower()
     with writing(path) as file:
         if suffix == ".parquet":

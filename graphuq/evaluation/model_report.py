@@ -75,4 +75,7 @@ def _byline(model: Model, folder: str) -> str:
     recipe = f"the recipe {model.name}" if model.name else f"a {model.recipe.backbone} network"
     kind = "graphuq's default recipe (auto)" if model.name == DEFAULT else recipe
     today, saved = datetime.date.today(), f"“{folder}”, " if folder else ""
-    return f"Model: {saved}{kind}, fitted to {len(model.fitted_on):,} labels. Report of {today.day} {today:%B %Y}."
+    return (
+        f"Model: {saved}{kind}, fitted to {len(model.fitted_on):,} labels. Report of {today.day} "
+        f"{today:%B %Y}."
+    )

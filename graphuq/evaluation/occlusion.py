@@ -85,7 +85,7 @@ class Occlusion:
         return around[promise.argsort(descending=True, stable=True)].tolist()
 
     def _groups(self, node: int, label: int) -> list[int]:
-        """First those in which the node is unusual, and that go with the class's probability or against it."""
+        """First those in which the node is unusual, and that vary with the class's probability."""
         gaps = self.row(node) - self.typical
         features = np.flatnonzero((gaps != 0) & (self.groups >= 0))
         values, probs = self.sample[:, features].astype(np.float64), self.sample_probs[:, label]

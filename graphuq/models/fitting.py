@@ -24,7 +24,7 @@ from .former import former_recipe
 from .ignored import warn_in_fitting
 from .memory import check_fitting
 from .model import Model
-from .setup import encoded, new_model, new_task
+from .setup import encoded, new_model, new_task, reading_for
 
 _CPU = torch.device("cpu")
 
@@ -105,7 +105,7 @@ def fit(
         if recipe.batch_size is None:
             data = data.to(key.seed.device)
         fitted = new_model(data, recipe, key, factory, encoding=encoding)
-        fitted.reading, fitted.name = reading, model
+        fitted.reading, fitted.name = reading_for(reading, encoding), model
         if outline := custom.outline_of(fitted):
             ranks.check_agreed(outline)
         keeper = Checkpoint(job._replace(module=outline), saved, path, checkpoint_seconds)
@@ -120,7 +120,7 @@ def fit(
 
 
 def _took_x_alone(fingerprint: str, data: Dataset) -> bool:
-    """Whether a checkpoint's run saw no column but those of `x`, as in version 0.1, though there are others."""
+    """Whether a checkpoint's run took `x` as it is, as version 0.1 did, where a new one would not."""
     reading = data.reading or {}
     has_others = any(name not in reading.get("kinds", {}) for name in reading.get("columns") or ()) or (
         data.columns is not None and not reading.get("kinds", {}).keys().isdisjoint(data.columns.column_names)

@@ -228,7 +228,7 @@ class Model(torch.nn.Module):
 
     @torch.no_grad()
     def probe(self, data: Dataset, seed: int) -> Callable[[Tensor, Graph], Tensor]:
-        """For graphuq's own use: the calibrated probabilities for a changed `x` or graph, under the same draws."""
+        """For graphuq's own use: calibrated probabilities for another `x` or graph, from the same draws."""
         method, key = self.method, as_key(seed, self.device).child(PREDICTING)
         samples = min(self.recipe.samples, method.calibration_samples, _SAMPLES_TO_PROBE)
         network = self._quietly_situated(data, self.inputs(data))

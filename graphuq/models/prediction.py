@@ -66,8 +66,8 @@ class Prediction(Uncertainty):
     def label_error_score(self) -> Tensor | None:
         """[N]: higher where the label that the data gives is likelier to be wrong, and 0 where it gives none.
 
-        It is 1 − that label's probability, under cheap experts that trained on other folds of the labels. They
-        are fitted when it is first read. Nothing else in a prediction depends on the data's labels.
+        It is 1 − that label's probability, under cheap experts that trained on other folds of the labels.
+        They are fitted when it is first read. Nothing else in a prediction depends on the data's labels.
 
         >>> data = gq.synthetic_graph(200, 1000, 8, 3)
         >>> gq.fit(data, "gcn", epochs=5).predict(data).label_error_score.topk(5).indices.shape
@@ -119,7 +119,10 @@ class Prediction(Uncertainty):
         labels, names = self._given.labels.cpu(), self._given.names
         given = [None if label < 0 else label if names is None else names[label] for label in labels.tolist()]
         scores = self._given.verdicts.scores.where(labels >= 0, np.nan)
-        return {"given_label": pd.Series(given, dtype=object), "label_error_score": scores.numpy()}
+        column, types = pd.Series(given, dtype=object), set(map(type, given)) - {type(None)}
+        if len(types) == 1:
+            column = column.convert_dtypes(convert_integer=types == {int})
+        return {"given_label": column, "label_error_score": scores.numpy()}
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes `to_frame()` as Parquet if the name ends in .parquet, and otherwise as CSV or TSV.

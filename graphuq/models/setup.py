@@ -31,6 +31,11 @@ def encoded(data: Dataset) -> tuple[Dataset, Any]:
     return encoding(data), encoding
 
 
+def reading_for(reading: dict[str, Any] | None, encoding: Any) -> dict[str, Any] | None:
+    """A model that takes `x` alone should not ask later tables for the other columns."""
+    return reading if encoding or not reading else {key: reading[key] for key in reading if key != "kinds"}
+
+
 def new_model(
     data: Dataset,
     recipe: Recipe,
@@ -67,7 +72,7 @@ def new_model(
     if data.class_names is not None:  # outputs that the data has no name for keep their numbers
         model.class_names = (*data.class_names[:classes], *range(len(data.class_names), classes))
     model.feature_names = None if data.feature_names is None else tuple(data.feature_names)
-    model.reading, model.encoding = data.reading, encoding
+    model.reading, model.encoding = reading_for(data.reading, encoding), encoding
     nodes = (data.train_mask | data.val_mask).nonzero()[:, 0].tolist()
     model.fitted_on = tuple(nodes if data.ids is None else (data.ids[node] for node in nodes))
     model.keep_survey(Survey.of(data, classes))

@@ -32,11 +32,10 @@ def suggest(data: Any, count: int, model: Model | None = None, seed: int | None 
     They are typical of the parts of the graph that no label is near. So their labels are no random sample:
     they serve to train, and prediction sets keep their coverage only with calibration nodes drawn at random.
 
-    >>> import dataclasses
-    >>> data = gq.synthetic_graph(200, 1000, 8, 3)
-    >>> first = dataclasses.replace(data, y=data.y.where(data.train_mask, -1), val_mask=data.y < 0, test_mask=data.y < 0)
-    >>> gq.suggest(first, 5, seed=0).shape
-    torch.Size([5])
+    >>> import networkx as nx
+    >>> nodes = gq.suggest(nx.barbell_graph(10, 0), 2, seed=0)  # two cliques of ten
+    >>> sorted((nodes // 10).tolist())
+    [0, 1]
 
     Args:
         data: a `Dataset`, PyG `Data` or NetworkX graph. It may have no labels at all.
@@ -63,7 +62,9 @@ def suggest(data: Any, count: int, model: Model | None = None, seed: int | None 
         weights = result.entropy.float().cpu()
 
     known = data.y.masked_fill(data.test_mask, -1)
-    context = context_of(data, encoding and encoding.groups(), scaled_homophily(data.graph, known).scaled)
+    context = context_of(
+        data, encoding.groups() if encoding else None, scaled_homophily(data.graph, known).scaled
+    )
     own = components(context, _COMPONENTS, generator)
     structure = (1 - context.homophily) * _DEGREE_WEIGHT * context.degrees
     points = normalize(torch.cat([normalize(context.propagate(own)), structure], 1))

@@ -21,6 +21,7 @@ Block = Any  # float32 [rows, width]: a NumPy array or a SciPy CSR array
 
 _FEWEST = 2  # nodes that have a category, an item or a word. One node's own tells nothing of others
 _MOST_TEXTS = 100_000  # that a vocabulary is chosen from
+_ALL_NEW = 100  # rows, none with a known category, that suggest the column was recoded
 _DAY = 86_400
 
 
@@ -73,7 +74,7 @@ class Numbers(Encoder):
                 f"it has {parts.shape[1]} numbers in a cell, and the model takes {len(self.medians)}"
             )
         is_blank = np.isnan(parts)
-        filled = np.where(is_blank, np.float32(self.medians), parts)
+        filled = np.where(is_blank, np.array(self.medians, np.float32), parts)
         return np.column_stack([filled, is_blank.any(1)]) if self.marks_blanks else filled
 
     def surprise(self, values: pa.Array) -> str | None:
@@ -118,7 +119,7 @@ class Indicators(Encoder):
 
 @dataclass(frozen=True)
 class Categories(Indicators):
-    """A blank is a category of its own. Rare and new ones share a feature, if the fitted column had rare ones."""
+    """A blank is a category too. Rare and new ones share a feature, if the fitted column had rare ones."""
 
     noun, most = "values", 1000
 
@@ -136,10 +137,13 @@ class Categories(Indicators):
 
     def surprise(self, values: pa.Array) -> str | None:
         rows = np.flatnonzero(self.places(_keys(values)) == len(self.values))
-        if not len(rows) or (self.rarer and 2 * len(rows) <= len(values)):
+        if not len(rows) or (self.rarer and len(rows) < max(len(values), _ALL_NEW)):
             return None
         taken = "count as rare" if self.rarer else "are in no category"
-        return f"has a new value, such as {values[rows[0]].as_py()!r}, for {len(rows):,} of the nodes, which {taken}"
+        return (
+            f"has a new value, such as {values[rows[0]].as_py()!r}, for {len(rows):,} of the nodes, which "
+            f"{taken}"
+        )
 
 
 @dataclass(frozen=True)

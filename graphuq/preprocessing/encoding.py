@@ -66,7 +66,7 @@ class Encoding:
             *encoding.medians,
             *(own for one in encoders.values() for own in getattr(one, "medians", ())),
         ]
-        if not np.isfinite(np.float32(medians)).all() or len(encoding.medians) > len(encoding.kept):
+        if not np.isfinite(np.array(medians, np.float32)).all() or len(encoding.medians) > len(encoding.kept):
             raise ValueError("a column has an impossible median")
         return encoding
 
@@ -81,7 +81,7 @@ class Encoding:
 
     def summary(self) -> str:
         cut = (
-            f"{name!r} keeps its {len(encoder.values):,} commonest {encoder.noun} of {len(encoder.values) + encoder.rarer:,}"
+            f"{name!r} keeps {len(encoder.values):,} {encoder.noun} and not {encoder.rarer:,} rarer ones"
             for name, encoder in self.encoders.items()
             if isinstance(encoder, Indicators) and encoder.rarer
         )
@@ -101,18 +101,14 @@ class Encoding:
         """With the features in `x` alone. Where there are none, each node is known by its id."""
         names, reading, device = self.names(), data.reading or {}, data.graph.device
         if not names:
-            x, names, source = (
-                identity(len(data.y)).to(device),
-                data.ids or tuple(range(len(data.y))),
-                "identity",
+            ids, x = data.ids or tuple(range(len(data.y))), identity(len(data.y)).to(device)
+            return dataclasses.replace(
+                data, x=x, feature_names=ids, columns=None, reading=reading | {"features": "identity"}
             )
-        else:
-            x = self._kept(data)
-            x = x if x is not None and not self.encoders else self._joined(x, data).to(device)
-            source = "columns" if reading.get("features") == "identity" else reading.get("features")
-        return dataclasses.replace(
-            data, x=x, feature_names=names, columns=None, reading=reading | {"features": source}
-        )
+        kept = self._kept(data)
+        x = kept if kept is not None and not self.encoders else self._joined(kept, data).to(device)
+        reading = reading | {"features": "columns"} if reading.get("features") == "identity" else reading
+        return dataclasses.replace(data, x=x, feature_names=names, columns=None, reading=reading)
 
     def _kept(self, data: Dataset) -> Tensor | None:
         """A column that was in `x` lies beside it once it has a blank."""
@@ -236,7 +232,8 @@ def _tensor(runs: Any, is_sparse: bool) -> Tensor:
         for run in runs
     ]
     matrix = scipy.sparse.vstack(parts, "csr")
-    return sparse_features(*map(torch.from_numpy, (matrix.indptr, matrix.indices, matrix.data)), matrix.shape)
+    offsets, columns, values = map(torch.from_numpy, (matrix.indptr, matrix.indices, matrix.data))
+    return sparse_features(offsets, columns, values, matrix.shape)
 
 
 def _narrowed(matrix: Block) -> Block:

@@ -28,7 +28,7 @@ def context_of(data: Dataset, groups: Tensor | None, homophily: float) -> Contex
 
 
 def components(context: Context, most: int, generator: torch.Generator) -> Tensor:
-    """[N, at most `most`]: each node's own features, along the directions in which the smoothed ones vary most."""
+    """[N, at most `most`]: each node's own features, along the smoothed features' principal components."""
     features = len(context.mean)
     directions = context.mean.new_empty(min(most, features, max(2, _MOST_FLOATS // features)), features)
     fit_directions(directions, context, 0, generator)

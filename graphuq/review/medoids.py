@@ -20,9 +20,9 @@ def medoids(
     count: int,
     generator: torch.Generator,
 ) -> Tensor:
-    """`count` of the nodes `free`, the most useful first. In a large graph, it works on a sample of the nodes.
+    """`count` of the nodes `free`, the most useful first. Of many nodes, it looks at a sample.
 
-    `likeness_of(some, others)` is at least 0, and says how well each of the first would stand for each of the second.
+    `likeness_of(some, others)`, at least 0, says how well each of the first stands for each of the second.
     """
     most = max(_CANDIDATES, _CANDIDATES_PER_MEDOID * count)
     candidates = free[torch.randperm(len(free), generator=generator)[:most]]

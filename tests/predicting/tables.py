@@ -53,6 +53,11 @@ def predictions(nodes, edges, recipe="auto", **reading):
     return gq.fit(data, recipe, **QUICK).predict(data, seed=0)
 
 
+def answers(prediction):
+    """Its table without the two columns that are about the data's own labels."""
+    return prediction.to_frame().drop(columns=["given_label", "label_error_score"])
+
+
 def contents(folder):
     """Hidden files and empty folders too."""
     return {path: path.is_file() and path.read_bytes() for path in Path(folder).rglob("*")}

@@ -18,7 +18,7 @@ FIT, PREDICT = f"fit {FILES} {QUICK_OPTIONS} -o model", f"predict model {FILES} 
 COLUMNS = (
     "id prediction confidence prediction_set error_score ood_score "
     "vacuity dissonance aleatoric epistemic entropy differential_entropy "
-    "ood_p_value anomaly_score p_cat p_dog p_fox"
+    "ood_p_value anomaly_score p_cat p_dog p_fox given_label label_error_score"
 )
 
 
@@ -36,7 +36,7 @@ def test_two_commands_equal_four_lines_of_python(graphuq):
     nodes, edges = generate(signal=4)
     write(nodes.assign(note="text"), edges)
     said = succeeds(graphuq(f"fit {FILES} -o model"))
-    assert "the columns 'f0', 'f1', 'f2'" in said and "'note' (text)" in said and "standardised" in said
+    assert "Numbers: 'f0', 'f1', 'f2'." in said and "'note' (one value)" in said and "standardised" in said
     assert "54 to train, 18 to validate and 18 to calibrate" in said
     succeeds(graphuq(PREDICT))
 
@@ -47,6 +47,8 @@ def test_two_commands_equal_four_lines_of_python(graphuq):
     out = pd.read_csv("out.csv")
     assert list(out) == COLUMNS.split() and list(out.id) == list(nodes.id)
     assert (out.prediction == ["cat", "dog", "fox"] * 40)[nodes.label.isna()].mean() >= 0.9
+    assert out.given_label.fillna("").tolist() == nodes.label.fillna("").tolist()
+    assert out.pop("label_error_score").notna().equals(nodes.label.notna())
     assert out.confidence.between(1 / 3, 1).all() and np.isfinite(out.select_dtypes("number")).all(axis=None)
 
 
@@ -55,7 +57,7 @@ def test_ids_and_labels_come_back_as_typed_in_the_tables_order(graphuq):
     classes = ("007", "NA", "-1", "1.50", "猫")
     nodes, edges = generate(classes=classes, ids=ids, signal=6, alike=1)
     write(nodes := shuffled(nodes), edges)
-    succeeds(graphuq(FIT))
+    assert ["is taken for a class" in warning for warning in news(graphuq(FIT))] == [True, True]  # NA and -1
     succeeds(graphuq(PREDICT))
     rows = rows_of("out.csv")
     assert [row["id"] for row in rows] == list(nodes.id)
@@ -100,7 +102,8 @@ def test_predict_remembers_how_fit_read_the_files(graphuq):
 
     names = {"id": "who", "label": "kind", "source": "a", "target": "b", "weight": "w"}
     data = gq.read_graph(nodes, edges, columns=["f0", "f2"], directed=True, **names)
-    gq.fit(data, **QUICK).predict(data, seed=0).save("python.csv")
+    model = gq.fit(data, **QUICK)
+    model.predict(gq.read_graph(nodes.drop(columns="kind"), edges, like=model), seed=0).save("python.csv")
     assert rows_of("out.csv") == rows_of("python.csv")
 
 
@@ -135,10 +138,13 @@ def test_a_complete_split_calibrates_in_fit_but_not_in_evaluate(graphuq):
     write(nodes[["id", "label"]].assign(split=np.repeat(["train", "val", "test"], [30, 60, 30])), edges)
     said = succeeds(graphuq(f"fit {FILES} {QUICK_OPTIONS} -o new/deep/model"))
     assert "30 to train, 30 to validate and 30 to calibrate" in said
-    assert "Ids: the column 'id'. Labels: the column 'label'." in said and "Scaling" not in said
+    assert "ids from 'id'" in said and "Classes, from 'label'" in said and "Scaling" not in said
     succeeds(graphuq(f"predict new/deep/model {FILES} -o other/deep/out.csv"))
     assert len({row["prediction_set"] for row in rows_of("other/deep/out.csv")}) > 1
-    assert Files(None, Path("nodes.csv"), Path("edges.csv"), None).source().split().val_mask.sum() == 60
+    named = Files(
+        {"data": None, "nodes": [Path("nodes.csv")], "edges": [Path("edges.csv")], "features": None}
+    )
+    assert named.source().split().val_mask.sum() == 60
 
 
 def test_coverage_sets_the_size_of_the_sets(graphuq):
@@ -165,8 +171,8 @@ def test_the_report_keeps_text_as_text_and_judges_unseen_labels(graphuq):
     succeeds(graphuq("report model --nodes <b>.csv --edges edges.csv --coverage 0.8"))
 
     page = Page(Path("report.html").read_text(encoding="utf-8"))
-    assert not {"script", "img"} & set(page.texts) and page.texts["h1"] == ["<b>.csv"]
-    assert column in page.texts["p"][0] and "3 known classes" in page.texts["p"][0]
+    assert not {"script", "img"} & set(page.texts) and page.texts["h1"] == ["Report on <b>.csv"]
+    assert any(column in text for text in page.texts["p"])
     assert {f"{AWKWARD[0]} (unseen)", AWKWARD[2]} <= set(page.texts["td"]) | set(page.texts["text"])
     assert not any("unseen class" in text for text in page.texts["p"] if text.startswith("Not shown"))
     assert "18 judged" in Path("report.html").read_text(encoding="utf-8")  # 12 unseen, 6 that calibrate

@@ -10,10 +10,11 @@ from sklearn.metrics import roc_auc_score
 
 import graphuq as gq
 
-from .tables import QUICK, SMALL_JOB, generate, predictions
+from .tables import QUICK, SMALL_JOB, answers, generate, predictions
 
 NODES, EDGES = generate(60)
 FEW = NODES.index < 3
+EXPECTED = "no edge joins two nodes|seems to hold no classes"
 AWKWARD_DATA = {
     "a class of one node": (NODES.assign(label=NODES.label.where(NODES.index != 5, "yak")), EDGES),
     "a rare class": (NODES.assign(label=NODES.label.where(~FEW, "ant")), EDGES),
@@ -43,12 +44,13 @@ AWKWARD_DATA = {
 def test_awkward_data_gives_finite_answers(case, recipe, directed):
     nodes, edges = AWKWARD_DATA[case]
     with warnings.catch_warnings(action="error"):
-        warnings.filterwarnings("ignore", f".* calibration nodes are too few|{SMALL_JOB}")
+        warnings.filterwarnings("ignore", f".* calibration nodes are too few|{SMALL_JOB}|.*({EXPECTED})")
         weight = "weight" if "weight" in edges else None
         result = predictions(nodes, edges, recipe, directed=directed, weight=weight)
     has_held_out = nodes.label.value_counts().max() >= 3
-    frame = result.to_frame().drop(columns=[] if has_held_out else "ood_p_value")
+    frame = answers(result).drop(columns=[] if has_held_out else "ood_p_value")
     assert list(frame.id) == list(nodes.id) and np.isfinite(frame.select_dtypes("number")).all(axis=None)
+    assert ((result.label_error_score >= 0) & (result.label_error_score <= 1)).all()
     assert result.probs.shape == result.prediction_set.shape == (len(nodes), nodes.label.nunique())
 
 
@@ -59,11 +61,12 @@ def test_awkward_data_gives_finite_answers(case, recipe, directed):
 )
 def test_sums_beyond_float32_never_give_a_silent_nan(recipe, nodes, weight):
     try:
-        frame = predictions(nodes, EDGES.assign(w=weight), recipe, weight="w").to_frame()
+        result = predictions(nodes, EDGES.assign(w=weight), recipe, weight="w")
     except FloatingPointError as error:
         assert "diverged" in str(error)
     else:
-        assert np.isfinite(frame.select_dtypes("number")).all(axis=None)
+        assert np.isfinite(answers(result).select_dtypes("number")).all(axis=None)
+        assert result.label_error_score.isfinite().all()
 
 
 def test_the_units_of_a_column_do_not_matter():
@@ -100,17 +103,17 @@ def test_a_given_split_is_kept_and_its_test_labels_change_nothing(recipe):
     assert set(model.fitted_on) == set(nodes.id[:60])
     assert {data.ids[node] for node in model.calibration.nodes} == set(nodes.id[60:90])
 
-    expected = model.predict(data, seed=0).to_frame()
+    expected = answers(model.predict(data, seed=0))
     for label in ("cat", "ant", "elk", "yak", None):  # known, new before, among and after the known, absent
         changed = nodes.assign(label=nodes.label.where(nodes.split != "test", label))
-        assert predictions(changed, edges, recipe).to_frame().equals(expected), label
+        assert answers(predictions(changed, edges, recipe)).equals(expected), label
 
 
 def test_calibration_labels_change_only_the_sets():
     nodes, edges = generate(labelled=1)
     nodes["split"] = np.repeat(["train", "val", "calibration"], 40)
     changed = nodes.assign(label=nodes.label.where(nodes.split != "calibration", "cat"))
-    one, other = (predictions(table, edges).to_frame() for table in (nodes, changed))
+    one, other = (answers(predictions(table, edges)) for table in (nodes, changed))
     assert [column for column in one if not one[column].equals(other[column])] == ["prediction_set"]
 
 

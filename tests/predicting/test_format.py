@@ -26,4 +26,4 @@ def test_a_saved_mixture_predicts_as_it_did_on_a_grown_graph(graphuq, tmp_path):
     shutil.copytree(make_mixture_v2.FOLDER, tmp_path, dirs_exist_ok=True)
     assert graphuq(f"predict model {FILES} -o now.csv")[::2] == (0, [])
     now, then = (pd.read_csv(name) for name in ("now.csv", "predictions.csv"))
-    pd.testing.assert_frame_equal(now, then, rtol=1e-3, atol=1e-4)
+    pd.testing.assert_frame_equal(now.iloc[:, : then.shape[1]], then, rtol=1e-3, atol=1e-4)

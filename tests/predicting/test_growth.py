@@ -10,6 +10,8 @@ from torch.testing import assert_close
 
 import graphuq as gq
 
+from .tables import answers
+
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "ignore:training reached its cap")
 
 NODES = 2400
@@ -94,7 +96,7 @@ def test_nodes_that_replace_unlabelled_ones_count_as_new(model):
 def test_the_stored_labels_count_and_not_the_new_datas(model):
     grown = part(EVERY[5:])
     one, other = (model.predict(data, seed=0) for data in (grown, dataclasses.replace(grown, y=grown.y * 0)))
-    assert one.to_frame().equals(other.to_frame())
+    assert answers(one).equals(answers(other))
 
 
 def test_another_order_of_the_same_nodes_gives_the_same_classes(model):

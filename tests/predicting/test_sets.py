@@ -13,7 +13,7 @@ from graphuq.calibration import conformal_threshold
 from graphuq.evaluation.classes import class_figures, set_figures
 from graphuq.models.sets import class_sets, class_thresholds, label_scores, p_values
 
-from .tables import FILES, generate, write
+from .tables import FILES, answers, generate, write
 
 
 def calibrated(nodes, bias):
@@ -92,7 +92,7 @@ def test_fit_and_evaluate_show_a_class_that_is_never_found(graphuq):
 def test_the_columns_of_probabilities_keep_classes_of_one_spelling_apart():
     data = dataclasses.replace(gq.synthetic_graph(90, 300, 4, 3), class_names=(1, "1", "=x"))
     result = gq.fit(data, "gcn", seed=0, epochs=3).predict(data)
-    frame = result.to_frame()
+    frame = answers(result)
     assert list(frame)[-3:] == ["p_1", "p_1_", "p_=x"]
     assert torch.equal(torch.tensor(frame.iloc[:, -3:].to_numpy()), result.calibrated_probs)
 

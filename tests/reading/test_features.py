@@ -73,7 +73,7 @@ BAD_MATRICES = {
     "row offsets": ("x.npz", sparse_file(indptr=[0, 10**9, 1, 1, 1, 1])),
     "16,777,216 features": ("x.npz", sparse_file(shape=[5, 10**12])),
     "neither a single array": ("x.npz", saved(np.savez, MATRIX, MATRIX)),
-    "must be .npy, .npz or .json": ("x.csv", NODES),
+    "must be .npy, .npz, .mtx or .json": ("x.csv", NODES),
 }
 
 
@@ -94,7 +94,7 @@ def test_lists_of_feature_ids(read):
     data = read(features="\ufeff" + LISTS)
     assert data.feature_names == (2, 5, 10)
     assert data.x.to_dense().tolist() == [[0, 1, 1], [1, 0, 0], [0, 1, 0], [0, 0, 0], [1, 0, 0]]
-    assert "Left out: 'name', 'age', 'income' (not asked for); 'weight' (edge weights" in describe(data)
+    assert "Left out: 'name', 'age', 'income' (not asked for); 'weight' (of the edges" in describe(data)
     assert read(features=LISTS, columns="age").feature_names == ("age", 2, 5, 10)
 
 

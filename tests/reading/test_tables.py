@@ -37,7 +37,13 @@ def test_the_clean_files(read):
     assert data.x.tolist() == [[34, 1200.5], [22, 0.125], [40, 15000.75], [29, -3.5], [51, 900.25]]
     assert data.graph.edge_index.T.tolist() == [[0, 1], [0, 4], [1, 0], [2, 3], [3, 2], [4, 0]]
     assert data.graph.edge_weight.tolist() == [3, 1.5, 3, 2, 2, 1.5]
-    assert describe(data) == "Features (2): the columns 'age', 'income'. Left out: 'name' (text)."
+    assert describe(data).splitlines() == [
+        "Nodes: 5, with ids from 'id'.",
+        "Edges: 3, undirected, weighted by 'weight', with 1 repeat merged, without 1 self-loop.",
+        "Classes, from 'label': 'cat' 2, '1.0' 1, 'NA' 1; 1 unlabelled.",
+        "Numbers: 'age', 'income'.",
+        "Left out: 'name' (an identifier).",
+    ]
     assert json.loads(json.dumps(data.reading)) == data.reading
 
 
@@ -63,6 +69,10 @@ SAVED = {
     "quotes": lambda text: frame(text).to_csv(quoting=1, index=False),
     "pandas index": lambda text: frame(text).to_csv(),
     "spaces": lambda text: text.replace(",", ", "),
+    "separated by spaces": lambda text: frame(text).to_csv(sep=" ", index=False),
+    "thousands": lambda text: text.replace("1200.5", '"1,200.5"').replace("15000.75", '"15,000.75"'),
+    "currency": lambda text: text.replace("1200.5", '"$1,200.50"').replace("-3.5", "($3.50)"),
+    "european thousands": lambda text: european(text).replace("1200,5", "1.200,5"),
     "trailing separator": lambda text: text.replace("\n", ",\n"),
     "decomposed accents": lambda text: text.replace("é", "e\u0301"),
 }
@@ -153,7 +163,8 @@ def test_typed_values_stay_typed_and_match_text(write, tmp_path, as_file):
 def test_which_columns_are_numbers(read):
     data = read("id,day,flag,none,e,label\na,2024-01-02,TRUE,,+1e3,x\nb,2024-01-03,false,,.5,y\n", "a,b")
     assert data.x.tolist() == [[1, 1000], [0, 0.5]]
-    assert data.reading["left_out"] == {"day": "text", "none": "empty"}
+    assert data.reading["left_out"] == {"none": "empty"}
+    assert data.reading["kinds"] == {"day": "date", "flag": "yes/no", "e": "number"}
 
 
 def test_a_split_column(read):
@@ -173,13 +184,10 @@ def test_labels_that_nearly_agree_are_pointed_out(read):
     [
         ("\n9,", "\n007,", "line 5: the id '007' is also on line 2"),
         ("\n9,", "\n,", "line 5: the id .* is empty"),
-        ("900.25", "NaN", "line 3: 'income' is 'NaN'"),
         ("900.25", "-inf", "line 3: 'income' is '-inf'"),
         ("900.25", "1e39", "line 3: 'income' is '1e39'"),
-        ("900.25", "", "line 3: 'income' is empty"),
         ("900.25", "about 9", "line 3: 'income' is 'about 9'"),
-        ("900.25", '"1,900"', "line 3: 'income' is '1,900'"),
-        ("Cé,29", '"C\né",29,0,\n\n# note\n11,Fay,?', "line 8: 'age' is '\\?'"),
+        ("Cé,29", '"C\né",29,0,\n\n# note\n11,Fay,old', "line 8: 'age' is 'old'"),
         ("Di,", "Di,Jr,", "line 5: 'cat' lies beyond the 5 columns named on line 1"),
         ("125,NA\n", "125,NA\nTotal,,176,0,\n", "line 7: 'Total' seems to be a row of totals"),
         ("name", "age", "more than one column is named 'age'"),
@@ -193,8 +201,9 @@ def test_labels_that_nearly_agree_are_pointed_out(read):
         ("Di", "D\0", "line 5 holds a NUL"),
         (NODES, "id,label\n7,\n9,a\n", "line 3: 'label' is 'a' .* a single class"),
         (NODES, "id,label\n7,\n", "no labels"),
-        (NODES, "id;a;b;label\n7;1,5;1.200;x\n9;2;3.400;y\n", "line 2: 'b' is '1.200'.* decimal commas"),
-        (NODES, 'id,a,label\n7,"1,200",x\n9,"3,400",y\n', "line 2: 'a' is '1,200'"),
+        (NODES, "7,0,0,cat\n9,0,1,dog\n", "line 1: '7', '0', '0', 'cat' is no header: add a first line"),
+        (NODES, "ann,red,cat\nbo,red,dog\n", "line 1: .* is no header"),
+        (NODES, "7 0 0 cat\n9 0 1 dog\n", "line 1: it has one column.* commas or tabs"),
         (NODES, "id,label\n", "no nodes"),
         (NODES, "\n# nothing\n", "no rows"),
         (NODES, "", "empty"),

@@ -136,6 +136,8 @@ def test_networkx_attributes_are_columns():
     assert torch.equal(data.x, torch.tensor([[3, 4, 6], [0, 0, 7], [1, 2, 0.1]]))
     assert data.graph.edge_index.T.tolist() == [[0, 2], [1, 2]]
     del graph.nodes[3]["size"]
+    assert as_dataset(graph).columns["size"].to_pylist() == [None, 7, pytest.approx(0.1)]
+    graph.nodes[3]["size"] = float("inf")
     with pytest.raises(ValueError, match="node 3: 'size' is"):
         as_dataset(graph)
 

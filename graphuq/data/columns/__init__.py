@@ -16,7 +16,7 @@ from .kinds import BINARY, PARSERS, guess
 from .request import IGNORED, Request, requests
 
 _REMEDY = ". Correct it, or name the column with --categorical, --text or --ignore (in Python, ignore=)"
-_NO_BLANKS = ". A model of version 0.1 has no value for a blank: fit it again"
+_NO_BLANKS = ". This model has no value for a blank, as one that is fitted anew would"
 
 
 @dataclass

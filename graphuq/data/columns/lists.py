@@ -1,6 +1,7 @@
 """Several values in a cell: tags such as a|b or ['a', 'b'], and vectors such as embeddings."""
 
 import re
+from collections.abc import Sized
 from contextlib import suppress
 
 import numpy as np
@@ -12,6 +13,7 @@ from ..limits import check_limit
 from .cells import Cells, Parsed, as_keys, matches, share
 
 _BRACKETED = r"(?s)^(\[.*\]|\{[^:]*\}|\(.*,.*\))$"
+_NUMBER = r"^[-+]?\d*\.?\d+\.?([eE][-+]?\d+)?$"
 _SEPARATORS = ("|", ";", ",")
 _SOME, _MOSTLY = 0.05, 0.8
 _LONGEST_ITEM = 3  # words, on average
@@ -38,7 +40,7 @@ def kind_of_list(cells: Cells) -> str | None:
         present = cells.given.dropna()
         if not is_vector(cells.first):
             return "list"
-        is_ragged = len({np.size(value) for value in present if not isinstance(value, set)}) > 1
+        is_ragged = len({_length(value) for value in present}) > 1
         return "list" if is_ragged and np.asarray(cells.first).dtype.kind in "iu" else "vector"
     sample, separator = cells.sample, _separator(cells.sample)
     if separator is None:
@@ -46,9 +48,9 @@ def kind_of_list(cells: Cells) -> str | None:
     lists = _split(sample, separator)
     items, lengths = lists.flatten(), np.asarray(lists.value_lengths())
     is_bracketed = share(sample, _BRACKETED) >= _MOSTLY
-    if lengths.min() == lengths.max() > 1 and share(items, r"^[-+]?\d*\.?\d+\.?([eE][-+]?\d+)?$") == 1:
-        if share(items, r"\.") > 0 or any(len(set(own)) < len(own) for own in lists.to_pylist()):
-            return "vector"
+    are_numbers = lengths.min() == lengths.max() > 1 and share(items, _NUMBER) == 1
+    if are_numbers and (share(items, r"\.") or any(len(set(own)) < len(own) for own in lists.to_pylist())):
+        return "vector"
     if is_bracketed:
         return "list"
     words = np.asarray(pc.count_substring(items, " ")).mean() + 1 if len(items) else np.inf
@@ -77,10 +79,10 @@ def read_vectors(cells: Cells) -> np.ndarray:
         given = _split(
             pc.if_else(cells.is_blank, "", cells.text), _separator(cells.sample) or ","
         ).to_pandas()
-    length = next((np.size(value) for value in given if not _is_missing(value) and np.size(value)), 1)
+    length = next((_length(value) for value in given if not _is_missing(value) and _length(value)), 1)
     vectors = np.full((len(given), length), np.nan, np.float32)
     for row, value in enumerate(given):
-        if _is_missing(value) or not np.size(value):
+        if _is_missing(value) or not _length(value):
             continue
         with suppress(ValueError, TypeError), np.errstate(over="ignore"):
             vectors[row] = np.asarray(value).astype(np.float64).reshape(length)
@@ -115,6 +117,10 @@ def fields_of(name: str, records: pd.Series) -> pd.DataFrame:
 
 def _is_missing(value: object) -> bool:
     return pd.api.types.is_scalar(value) and pd.isna(value)
+
+
+def _length(value: object) -> int:
+    return len(value) if isinstance(value, Sized) and getattr(value, "ndim", 1) else 1
 
 
 def _items(value: object) -> list[str]:

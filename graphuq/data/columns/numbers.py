@@ -45,7 +45,7 @@ def looks_numeric(cells: Cells) -> bool:
 
 
 def values_of(cells: Cells) -> np.ndarray:
-    """float64, and NaN for whatever is no number. The table's decimal mark holds unless the other fits more."""
+    """float64, or NaN for no number. The table's decimal mark holds unless the other fits more cells."""
     if cells.given.dtype.kind in "biuf":
         return cells.given.to_numpy(np.float64, na_value=np.nan)
     usual = _parse(cells.text, cells.table.decimal_commas)

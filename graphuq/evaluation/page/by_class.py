@@ -64,8 +64,8 @@ def _confusion(judged: Judged, shown: Tensor, note: str) -> Html:
     rows = [*range(width), *([count + 1] if matrix[-1].any() else [])]
     content = markup.matrix([names[row] for row in rows], names[:width], matrix[rows, :width].tolist())
     caption = (
-        "Each row is a true class and each column an answer. Blue counts right answers and red wrong ones, darker "
-        "for a larger share of the row."
+        "Each row is a true class and each column an answer. Blue counts right answers and red wrong ones, "
+        "darker for a larger share of the row."
     )
     return markup.section(_TITLES[1], content, caption + note)
 
@@ -78,8 +78,8 @@ def _coverage(judged: Judged, shown: Tensor, note: str) -> Html:
         )
     nodes = judged.known
     caption = (
-        f"A node's set lists the classes that cannot be ruled out. It should hold the true one for {inputs.coverage:.0%} "
-        "of each class's nodes, and the smaller it is, the more it tells."
+        "A node's set lists the classes that cannot be ruled out. It should hold the true one for "
+        f"{inputs.coverage:.0%} of each class's nodes, and the smaller it is, the more it tells."
     )
     if inputs.calibrated is not None and (nodes & inputs.calibrated).any():
         if (apart := nodes & ~inputs.calibrated).sum() >= _FEWEST_APART:

@@ -4,7 +4,7 @@ import html
 import io
 import re
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from matplotlib import rc_context
 from matplotlib.figure import Figure
@@ -24,7 +24,8 @@ _STYLE = """
 body { margin: 0; background: #f4f6f8; color: var(--ink); font: 15px/1.5 system-ui, sans-serif }
 main { max-width: 1080px; margin: auto; padding: 36px 20px }
 h1 { margin: 0 0 6px; font-size: 30px; line-height: 1.2; letter-spacing: -.02em }
-h2 { margin: 36px 0 -4px; color: var(--soft); font-size: 13px; letter-spacing: .08em; text-transform: uppercase; break-after: avoid }
+h2 { margin: 36px 0 -4px; color: var(--soft); font-size: 13px; break-after: avoid }
+h2 { letter-spacing: .08em; text-transform: uppercase }
 h3 { margin: 0 0 12px; font-size: 18px }
 h1, p, td { overflow-wrap: anywhere }
 header p { margin: 0; color: var(--soft) }
@@ -119,7 +120,7 @@ def absent(title: str, reason: str) -> Html:
     return Html(f"<section>{_text('h3', title)}{_text('p', f'Not shown: {reason}.', 'absent')}</section>\n")
 
 
-def table(texts: dict[str, Sequence[str]], numbers: dict[str, Sequence[str]]) -> Html:
+def table(texts: Mapping[str, Sequence[str]], numbers: Mapping[str, Sequence[str]]) -> Html:
     """Columns by their headings: first the texts, then the numbers, aligned right."""
     columns = [
         [_text("th", heading, kind), *(_text("td", cell, kind) for cell in cells)]

@@ -13,8 +13,9 @@ from .markup import Html
 _ROWS, _CLASSES_IN_A_CELL = 10, 4
 _DOUBTED = 0.5  # the least label error score
 _KEY = (
-    " Beside each reason stand the percentage points that it adds to the model's probability of that {0}: what would be "
-    "lost without the link to that neighbour, without that word, or with a typical value in that column."
+    " Beside each reason stand the percentage points that it adds to the model's probability of that {0}: "
+    "what would be lost without the link to that neighbour, without that word, or with a typical value in "
+    "that column."
 )
 
 

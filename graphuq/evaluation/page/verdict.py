@@ -32,8 +32,9 @@ def verdict(judged: Judged) -> Html:
     else:
         title, tone = "The model is worse than guessing the commonest class", "bad"
     figures = (
-        f"It is right for {right.double().mean():.1%} of {len(right):,} labelled nodes that it was not trained on. "
-        f"Always answering “{judged.class_names[commonest]}” would be right for {guessed.double().mean():.1%}."
+        f"It is right for {right.double().mean():.1%} of {len(right):,} labelled nodes that it was not "
+        f"trained on. Always answering “{judged.class_names[commonest]}” would be right for "
+        f"{guessed.double().mean():.1%}."
     )
     return markup.verdict(title, tone, [figures, *_weaknesses(judged), *judged.inputs.cautions])
 
@@ -43,10 +44,15 @@ def _weaknesses(judged: Judged) -> Iterator[str]:
     counts, found = (labels.bincount(minlength=probs.shape[1]) for labels in (truth, truth[judged.correct]))
     missed = ((counts >= _FEWEST_TO_TELL) & (2 * found < counts)).nonzero()[:, 0].tolist()
     if len(missed) > 1:
-        yield f"It finds under half of the nodes of {listing((judged.class_names[label] for label in missed), 5)}."
+        yield (
+            "It finds under half of the nodes of "
+            f"{listing((judged.class_names[label] for label in missed), 5)}."
+        )
     elif missed:
         (label,) = missed
-        yield f"It finds only {found[label] / counts[label]:.0%} of the nodes of “{judged.class_names[label]}”."
+        yield (
+            f"It finds only {found[label] / counts[label]:.0%} of the nodes of “{judged.class_names[label]}”."
+        )
         members, top = truth == label, probs[:, label].topk(int(counts[label])).indices
         if (areas := ranking_areas(members, probs[:, label])) and areas[0] >= _RANKS_WELL:
             yield (

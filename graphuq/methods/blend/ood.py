@@ -104,7 +104,7 @@ class OODScorer(torch.nn.Module):
 
 
 def fit_directions(directions: Tensor, context: Context, kept: int, generator: torch.Generator) -> None:
-    """The principal components of the propagated features, in place but for the first `kept`. By subspace iteration."""
+    """The propagated features' principal components after the first `kept`, by subspace iteration."""
     fixed, free = directions[:kept], directions[kept:]
     free.copy_(torch.randn(free.shape, generator=generator, dtype=torch.float32))
     sum_over_nodes = summing_over_nodes(context.x)

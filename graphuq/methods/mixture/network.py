@@ -66,7 +66,7 @@ class Mixed(Detector):
         self.register_buffer("evidence", torch.zeros(2))
         register_resizable(self, labels=torch.zeros(0, dtype=torch.int16))
 
-    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *others: Any) -> None:  # type: ignore[override]
+    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *others: Any) -> None:
         """Some saved models have no regression."""
         regression, weights, shares = (
             prefix + name for name in ("experts.regression.weight", "weights", "shares")
