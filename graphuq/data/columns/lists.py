@@ -120,7 +120,7 @@ def _is_missing(value: object) -> bool:
 
 
 def _length(value: object) -> int:
-    return len(value) if isinstance(value, Sized) and getattr(value, "ndim", 1) else 1
+    return len(value) if isinstance(value, Sized) and getattr(value, "ndim", None) != 0 else 1
 
 
 def _items(value: object) -> list[str]:
