@@ -17,29 +17,39 @@ _CHOICE = (
 )
 _FILLERS = "id ids key no nr num number idx index node name a b u v i j x y"
 # Either end may be called by its part in a relation between two things of one kind.
-_ROLES = (
+_RELATIONS = (
     "source src from target dst dest destination to tgt start end head tail left right first second other "
-    "origin orig sender receiver recipient payer payee friend follower followee followed following contact "
-    "neighbor neighbour parent child manager citing cited cites related similar linked referrer caller "
-    "callee buyer seller"
+    "origin orig friend follower followee followed following contact neighbor neighbour parent child manager "
+    "citing cited cite related similar linked referrer"
+)
+_PEOPLE = (
+    "user customer client person member account author student patient buyer seller sender receiver "
+    "recipient payer payee caller callee reader viewer player employee"
 )
 _THINGS = (
-    "user customer client person member account item product article movie film book song track artist "
-    "video game merchant shop store business restaurant hotel device card ip address phone email author "
-    "paper venue post page tag group company job course student drug gene protein disease patient doctor "
-    "order review event ad"
+    "item product sku article movie film book song track artist video game merchant shop store business "
+    "restaurant hotel device card ip address phone email paper venue post page tag group company job course "
+    "class drug gene protein disease doctor order review event ad"
 )
 
 
 def _words(column: str) -> set[str]:
+    """In the singular."""
     words = {word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", column)}
-    return {re.sub("(?<=...)id$", "", word) for word in words} - set(_FILLERS.split())
+    return {re.sub("(?<=...)ids?$|(?<=.[^s])s$", "", word) for word in words} - set(_FILLERS.split())
+
+
+def _names_any(column: str, *vocabularies: str) -> bool:
+    return not _words(column).isdisjoint(" ".join(vocabularies).split())
 
 
 def foreign_end(edges: EdgeList, id_column: str) -> str | None:
     """Where the two columns are named after different things, the one that the node table's ids are not."""
     source, target = _words(edges.source), _words(edges.target)
-    if not source or not target or source & target or (source | target) & set(_ROLES.split()):
+    ends = edges.source, edges.target
+    if not source or not target or source & target or any(_names_any(end, _RELATIONS) for end in ends):
+        return None
+    if all(_names_any(end, _PEOPLE) for end in ends):
         return None
     return edges.source if target & _words(id_column) else edges.target
 
@@ -58,9 +68,10 @@ def check_one_kind(edges: EdgeList, id_column: str) -> None:
         f"{edges.source!r} and {edges.target!r} seem to number different kinds of thing, so {column!r} may "
         "not be nodes"
     )
-    if shared and all(_words(end) & set(_THINGS.split()) for end in (edges.source, edges.target)):
+    ends = edges.source, edges.target
+    if shared and all(_names_any(end, _PEOPLE, _THINGS) for end in ends):
         raise edges.table.error(f"{doubt}: both have {shared[0]}. {_CHOICE}")
-    if all(re.search(r"(?i)id$", end) for end in (edges.source, edges.target)):
+    if all(re.search(r"(?i)id$", end) for end in ends):
         warn(f"{edges.table.origin}: {doubt}, as which they are read. {_CHOICE}")
 
 

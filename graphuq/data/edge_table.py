@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from ..core.notices import warn
 from .formats import ATTRIBUTED, MATRIX_MARKET, suffix_of
 from .graph_files import read_adjacency, read_attributed
 from .names import Name, as_name, fold, key_of, listing
@@ -88,6 +89,11 @@ def _from_matrix(path: Path, weight: str | None, nodes: Collection[str] | None) 
     if len(known) == count and not all(name in known for name in names):
         from_zero = pd.RangeIndex(count).astype(str)
         names = from_zero if all(name in known for name in from_zero) else pd.Index(list(known))
+    if known and len(known) != count:
+        warn(
+            f"{path} has {count:,} rows for {len(known):,} nodes, so they are taken for the ids 1 to "
+            f"{count:,}"
+        )
     frame = pd.DataFrame({"1": names[matrix.row], "2": names[matrix.col]})
     if weight is not None or len(set(matrix.data.tolist())) > 1:
         frame[weight or "weight"] = matrix.data

@@ -27,8 +27,7 @@ def inner_suffix(path: Path) -> str:
     return (path.with_suffix("") if path.suffix.lower() in _UNPACKERS else path).suffix.lower()
 
 
-def read_text(path: Path) -> str:
-    """UTF-8, without a byte-order mark, with every line ending in a plain newline."""
+def read_bytes(path: Path) -> bytearray:
     check_limit(path.stat().st_size, "bytes of text")
     content = bytearray()
     with path.open("rb") as raw, _UNPACKERS.get(path.suffix.lower(), nullcontext)(raw) as file:
@@ -36,8 +35,13 @@ def read_text(path: Path) -> str:
             content += chunk
             check_limit(len(content), "bytes of text")
             check_unpacked(len(content), raw.tell())
+    return content
+
+
+def read_text(path: Path) -> str:
+    """UTF-8, without a byte-order mark, with every line ending in a plain newline."""
     try:
-        text = content.decode("utf-8-sig")
+        text = read_bytes(path).decode("utf-8-sig")
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise ValueError(f"line {line} is not UTF-8 text. In a spreadsheet, save as CSV UTF-8") from None

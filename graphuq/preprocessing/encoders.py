@@ -69,6 +69,8 @@ class Numbers(Encoder):
 
     def __call__(self, values: pa.Array) -> Block:
         parts = self.parts(values)
+        if np.isnan(parts).all():  # and so of no length
+            parts = np.full((len(parts), len(self.medians)), np.nan, np.float32)
         if parts.shape[1] != len(self.medians):
             raise ValueError(
                 f"it has {parts.shape[1]} numbers in a cell, and the model takes {len(self.medians)}"
@@ -140,10 +142,9 @@ class Categories(Indicators):
         if not len(rows) or (self.rarer and len(rows) < max(len(values), _ALL_NEW)):
             return None
         taken = "count as rare" if self.rarer else "are in no category"
-        return (
-            f"has a new value, such as {values[rows[0]].as_py()!r}, for {len(rows):,} of the nodes, which "
-            f"{taken}"
-        )
+        example = values[rows[0]].as_py()
+        news = f"has a new value, such as {example!r}," if example else "is blank or new"
+        return f"{news} for {len(rows):,} of the nodes, which {taken}"
 
 
 @dataclass(frozen=True)
@@ -181,6 +182,7 @@ ENCODERS: dict[str, type[Encoder]] = {
     "number": Numbers,
     "yes/no": Numbers,
     "vector": Numbers,
+    "duration": Numbers,
     "date": Dates,
     "category": Categories,
     "list": Items,

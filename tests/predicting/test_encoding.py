@@ -133,6 +133,8 @@ def test_columns_beside_other_features(form):
     gappy = nodes.assign(**{name: nodes[name].where(nodes.id != 2) for name in ("n", "v") if name in nodes})
     with pytest.warns(UserWarning, match="is blank for 1"):
         later = model.aligned(gq.read_graph(gappy, FEW, other, like=model))
+        blank = nodes.assign(**{name: None for name in ("n", "v") if name in nodes})
+        assert model.predict(gq.read_graph(blank, FEW, other, like=model)).probs.isfinite().all()
     assert model.num_features == 5 and features(later).equals(features(model.aligned(first)))
 
 

@@ -49,7 +49,9 @@ def values(data, count):
         (["1'234.5", "1,23,456"], [1234.5, 123456]),
         (["$1,200.50", "-$3", "($4)", "5", "6-", "−7"], [1200.5, -3, -4, 5, -6, -7]),
         (["12.5%", "50 %"], [0.125, 0.5]),
-        (["7 kg", "8.5kg", ""], [7, 8.5, None]),
+        (["7 kg", "8.5kg", "", "0"], [7, 8.5, None, 0]),
+        (["50.5K", "7M", "12"], [50500, 7e6, 12]),
+        (["R$ 27424,50", "R$ 3,25"], [27424.5, 3.25]),
     ],
 )
 def test_numbers(column, cells, expected):
@@ -63,12 +65,13 @@ def test_other_columns_say_what_a_comma_or_a_point_is(read):
 
     assert numbers("id;a;b;label\n7;1,5;1.200;x\n9;2;3.400;y\n") == [1200, 3400]
     assert numbers("id;a;b;label\n7;1.5;50,502;x\n9;2;731;y\n") == [50502, 731]
-    assert numbers('id,a,b,label\n7,"1,5","1,250",x\n9,2,3,y\n') == [1.25, 3]
+    with pytest.warns(UserWarning, match="line 2: 'b' is '1,250', and a comma .* decimal mark"):
+        assert numbers('id,a,b,label\n7,"1,5","1,250",x\n9,2,3,y\n') == [1.25, 3]
     with pytest.warns(UserWarning, match="line 2: 'b' is '50,500', and a comma .* decimal mark"):
         assert numbers("id;a;b;label\n7;1;50,500;x\n9;2;731;y\n") == [50.5, 731]
 
 
-@pytest.mark.parametrize("stray", ["about 9", "5k", "inf", "12%", "1,23"])
+@pytest.mark.parametrize("stray", ["about 9", "5 kg", "inf", "12%", "1,23"])
 def test_a_stray_among_numbers_is_refused_with_the_ways_out(column, stray):
     cells = [*(f"{row}.5" for row in range(COUNT - 1)), stray]
     with pytest.raises(ValueError, match=f"line 121: 'c' is '{stray}'.*--categorical, --text or --ignore"):
@@ -89,6 +92,13 @@ def test_a_stray_among_numbers_is_refused_with_the_ways_out(column, stray):
         (["04-Mar-24", "14-Jun-24"], "2024-03-04"),
         (["2024/03/04 10:00", "2024/03/05"], "2024-03-04 10:00"),
         (["20240304", "20240405"], "2024-03-04"),
+        (["2024-03-04 14:04:38 UTC", "2024-03-05 10:00:00 UTC"], "2024-03-04 14:04:38"),
+        (["Mon Mar 04 14:04:38 +0000 2024", "Tue Mar 05 14:04:38 +0000 2024"], "2024-03-04 14:04:38"),
+        (["04/Mar/2024:14:04:38 +0100", "05/Mar/2024:14:04:38 +0100"], "2024-03-04 13:04:38"),
+        (["04-03-24", "14-03-24"], "2024-03-04"),
+        (["04Mar2024", "05Mar2024"], "2024-03-04"),
+        (["March 2024", "May 2024"], "2024-03-01"),
+        (["3/4/2024", "2024-01-01", "2024-01-02", "2024-01-03", "3/14/2024"], "2024-03-04"),
         (["13:45", "9:05"], "1900-01-01 13:45"),
     ],
 )
@@ -104,8 +114,24 @@ def test_days_that_could_be_months_are_pointed_out_and_later_tables_follow_the_f
         column(["01/02/2024", "03/04/2024"])
     first = column(["01/02/2024", "23/04/2024"])
     with warnings.catch_warnings(action="error"):
-        assert values(column(["01/02/2024"], like=first), 1) == [pd.Timestamp("2024-02-01")]
+        for later in ("01/02/2024", "01/02/24", "01-02-2024", "01/02/2024 00:00"):
+            assert values(column([later], like=first), 1) == [pd.Timestamp("2024-02-01")]
         assert values(column(["2024-01-02"], like=first), 1) == [pd.Timestamp("2024-01-02")]
+
+
+@pytest.mark.parametrize(
+    "cells", [["25:30", "0:01"], ["1 days 01:30:00", "0 days 00:01:00"], ["25h 30m", "1m"]]
+)
+def test_durations(column, cells):
+    assert values(column(cells), 2) == [91_800, 60]
+
+
+def test_a_later_table_in_another_unit_or_with_another_separator(column):
+    with pytest.warns(UserWarning, match="'c' has 'lb', but had 'kg'"):
+        column(["150 lb"], like=column(["70 kg", "80 kg"]))
+    with pytest.warns(UserWarning, match="'c' has no unit, but had '%'"):
+        column(["45"], like=column(["32%", "3%"]))
+    assert values(column(["a;b"], like=column(["a|b", "b"])), 1) == [["a", "b"]]
 
 
 def test_a_stray_among_dates_is_a_blank_with_a_warning(column):
@@ -159,6 +185,12 @@ SENTENCES = [" ".join(RNG.choice(list("abcdefghij"), 6)) + f", said {row}." for 
         ("income", RNG.integers(10**4, 10**6, COUNT), "number"),
         ("number_of_views", RNG.integers(10**6, size=COUNT), "number"),
         ("c", 1_700_000_000 + 60 * np.arange(COUNT), "number"),
+        ("price", [f"${value:,}" for value in RNG.integers(10**8, 5 * 10**8, COUNT)], "number"),
+        ("revenue", RNG.integers(10**7, 10**8, COUNT), "number"),
+        ("followers_number", RNG.lognormal(12, 2, COUNT).astype(int), "number"),
+        ("tag_ids", ["27,33", "5", "1,37"], "list"),
+        ("c", ["3G", "4G"], "category"),
+        ("c", ["11.1.12", "10.2.11"], "category"),
         ("paid", [0, 1, 2], "number"),
         ("c", ["same"], "one value"),
         ("c", ["", "NA"], "empty"),

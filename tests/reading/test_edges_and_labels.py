@@ -54,7 +54,9 @@ def test_what_is_left_out_of_the_edges_is_said(read):
         assert "Edges: 0," in describe(read(edges="source,target\n"))
 
 
-@pytest.mark.parametrize("header", ["user_id,item_id", "userId,movieId", "customer,product"])
+@pytest.mark.parametrize(
+    "header", ["user_id,item_id", "userId,movieId", "customer,product", "users,items", "buyer_id,sku"]
+)
 def test_users_and_items_are_not_taken_for_each_other(read, header):
     edges = f"{header}\n0,1\n1,1\n2,0\n"
     names = dict(zip(("source", "target"), header.split(","), strict=True))

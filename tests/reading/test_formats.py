@@ -15,6 +15,7 @@ import graphuq as gq
 from .samples import outcome
 
 EDGES = pd.DataFrame({"source": [0], "target": [1]})
+GRAPHML = '<graphml xmlns="http://graphml.graphdrawing.org/xmlns">{}</graphml>'
 MATRIX = "%%MatrixMarket matrix coordinate real symmetric\n% a note\n3 3 2\n2 1 1.5\n3 2 4\n"
 
 
@@ -44,10 +45,7 @@ def test_gml_with_repeated_edges_and_labels_that_are_classes(write):
 def test_graphml_defaults_and_direction(write):
     key = '<key id="k" for="node" attr.name="class" attr.type="string"><default>a</default></key>'
     body = '<node id="0"/><node id="1"><data key="k">b</data></node><edge source="0" target="1"/>'
-    text = (
-        f'<graphml xmlns="http://graphml.graphdrawing.org/xmlns">{key}<graph '
-        f'edgedefault="directed">{body}</graph></graphml>'
-    )
+    text = GRAPHML.format(f'{key}<graph edgedefault="directed">{body}</graph>')
     data = gq.read_graph(write("g.graphml", text))
     assert data.y.tolist() == [0, 1] and data.graph.edge_index.tolist() == [[0], [1]]
 
@@ -59,7 +57,11 @@ def test_graphml_defaults_and_direction(write):
 )
 def test_matrix_market_as_the_edges(write, ids, middle):
     nodes = pd.DataFrame({"id": list(map(str, ids)), "label": list("xyx")})
-    data = gq.read_graph(nodes, write("g.mtx.gz", gzip.compress(MATRIX.encode())), weight="weight")
+    data = gq.read_graph(
+        nodes,
+        write("g.mtx.gz", gzip.compress(MATRIX[1:].replace("real", "integer").encode())),
+        weight="weight",
+    )
     assert data.graph.adjacency.degree()[data.ids.index(middle)] == 5.5 and data.graph.num_edges == 4
 
 
@@ -75,12 +77,26 @@ def test_matrix_market_alone_and_as_features(write, tmp_path, graphuq):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("g.mtx", "1 2\n2 3\n", "does not begin with %%MatrixMarket"),
-        ("g.mtx", MATRIX.replace("3 3 2", "3 3 2000000000"), "too short for"),
-        ("g.mtx", MATRIX.replace("3 3 2", "2000000000 2000000000 2"), "too short for"),
+        ("g.mtx", "1 2\n2 3\n", "does not begin with a %%MatrixMarket"),
+        ("g.mtx", MATRIX.replace("3 3 2", "3 3 2000000000"), "do not suit the"),
+        ("g.mtx", MATRIX.replace("3 3 2", "2000000000 2000000000 2"), "do not suit the"),
         ("g.mtx", MATRIX.replace("symmetric", "general").replace("3 3", "3 4"), "must be square"),
         ("g.mtx", MATRIX.replace("3 2 4", "9 2 4"), ""),
+        ("g.mtx", MATRIX.replace("1.5", "1,5"), "line 4 has '1,5'"),
+        (
+            "g.mtx",
+            "%%MatrixMarket matrix array real symmetric\n3 50\n" + "1\n" * 150,
+            "says that it is symmetric",
+        ),
+        ("g.mtx", "%%MatrixMarket matrix array real skew-symmetric\n1 1\n" + "1\n" * 999, "do not suit the"),
+        ("g.mtx", "%%MatrixMarket matrix array real symmetric\n3 3\n1\n1\n", "do not suit the"),
         ("g.graphml", "<graphml><graph>", "line 1"),
+        ("g.graphml", GRAPHML.format('<graph><node id="a"/></graph>' * 2), "holds 2 graphs"),
+        (
+            "g.graphml",
+            GRAPHML.format('<graph><edge source="a" target="b"/></graph>'),
+            "'a' is declared 0 times",
+        ),
         ("g.gml", "graph [ node [", "expected"),
         ("g.gexf", "<gexf/>", "Export it as GraphML"),
         ("g.pt", "x", "pickle, which could run code"),

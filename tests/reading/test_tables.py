@@ -43,6 +43,7 @@ def test_the_clean_files(read):
         "Classes, from 'label': 'cat' 2, '1.0' 1, 'NA' 1; 1 unlabelled.",
         "Numbers: 'age', 'income'.",
         "Left out: 'name' (an identifier).",
+        "To take an identifier all the same, name it as numeric, categorical or text.",
     ]
     assert json.loads(json.dumps(data.reading)) == data.reading
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
+from itertools import filterfalse
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from ..options import Options
 from ..table import Table
 from . import lists, numbers
 from .cells import Cells
-from .kinds import BINARY, PARSERS, guess
+from .kinds import BINARY, PARSERS, guess, is_named_as_a_list
 from .request import IGNORED, Request, requests
 
 _REMEDY = ". Correct it, or name the column with --categorical, --text or --ignore (in Python, ignore=)"
@@ -45,6 +46,7 @@ class Columns:
             values, is_numeric = lists.read_vectors(cells), True
         elif kind == "number":
             values = numbers.read_numbers(cells, _REMEDY)
+            self.formats |= {name: unit} if (unit := numbers.unit_of(cells)) else {}
         elif is_numeric and not numbers.strays(cells, found := numbers.values_of(cells)).any():
             values = found.astype(np.float32)
 
@@ -70,7 +72,7 @@ def read_columns(
     asked = requests(table, special, options, has_features)
     presumed = table.decimal_commas or earlier.get("decimal_commas", False)
     candidates = (Cells(table, column, rows) for column in asked if asked[column].may_be_plain)
-    decimal_commas = numbers.has_decimal_commas(candidates, presumed)
+    decimal_commas = numbers.has_decimal_commas(filterfalse(is_named_as_a_list, candidates), presumed)
     columns.decimal_commas = decimal_commas and not table.decimal_commas
     table = replace(table, decimal_commas=decimal_commas)
 

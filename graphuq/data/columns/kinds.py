@@ -17,7 +17,7 @@ IDENTIFIER, BINARY = "an identifier", "binary data"
 
 # The last word of a column's name. A code is a category if it repeats, and a serial a number like any other.
 _CODES = re.compile(r"u?u?id|guid|key|code|zip|zipcode|postcode|fips|sku|type|category|ref|reference")
-_SERIALS = re.compile(r"no|nr|num|number|serial|index|idx|row|seq|phone|ssn|isbn|#")
+_SERIALS = re.compile(r"no|nr|num|number|serial|row|seq|phone|ssn|isbn|#")
 _FEW_VALUES = 20
 _NEARLY_ALL = 0.95
 _FEWEST_TO_TELL, _FEWEST_IN_A_RUN = 20, 100  # rows
@@ -30,6 +30,7 @@ PARSERS: dict[str, Callable[[Cells], Parsed]] = {
     "vector": lists.parse_vectors,
     "category": lambda cells: Parsed(cells.text.dictionary_encode()),  # NA and None may well be categories
     "date": dates.parse_dates,
+    "duration": dates.parse_durations,
     "text": lambda cells: Parsed(cells.text),
     "list": lists.parse_lists,
 }
@@ -43,15 +44,29 @@ def guess(cells: Cells, looks_numeric: bool, is_named: bool) -> str:
         return lists.kind_of_list(cells) or "list"
     if isinstance(cells.first, bytes):
         return BINARY
+    if is_named_as_a_list(cells):
+        return "list"
     if looks_numeric:
         values = numbers.values_of(cells)
         if not (is_stray := numbers.strays(cells, values)).any():
             return _of_numbers(cells, values[cells.rows], is_named)
-        # 1, 2, 3 and 4+ are categories, and a few strays among many numbers are for the parser to refuse.
+        # 1, 2, 3 and 4+ are categories, and strays among many numbers are for the parser to refuse.
         if not _repeats_few_values(cells) and is_stray.sum() <= max(2, (~cells.is_blank).sum() / 10):
             return "number"
     kind = _of_text(cells)
+    if kind == IDENTIFIER and looks_numeric and not _CODES.fullmatch(_last_word(cells)):
+        return "number"
     return "category" if is_named and kind not in PARSERS else kind
+
+
+def is_named_as_a_list(cells: Cells) -> bool:
+    """Which alone tells the ids 27,33 from a number, unless the file has decimal commas."""
+    is_named = _last_word(cells) in ("ids", "tags", "list") and not cells.table.decimal_commas
+    return is_named and isinstance(cells.first, str) and share(cells.sample, r"^\d+(,\d+)+$") > 0
+
+
+def _last_word(cells: Cells) -> str:
+    return (re.findall(r"[A-Z]?[a-z]+|[A-Z]+|#", cells.name) or [""])[-1].lower()
 
 
 def _of_numbers(cells: Cells, values: np.ndarray, is_named: bool) -> str:
@@ -69,17 +84,18 @@ def _of_numbers(cells: Cells, values: np.ndarray, is_named: bool) -> str:
     # From the text, since long ids are not distinct as floats.
     distinct = len(cells.counts) if values.max() > 2**53 else len(np.unique(values))
     is_distinct = distinct >= _NEARLY_ALL * len(values)
-    last_word = (re.findall(r"[A-Z]?[a-z]+|[A-Z]+|#", cells.name) or [""])[-1].lower()
-    if _CODES.fullmatch(last_word) or (
-        cells.given.dtype.kind not in "iuf" and share(cells.sample, r"^0\d+$")
-    ):
+    is_text, last_word = isinstance(cells.first, str), _last_word(cells)
+    if is_text and share(cells.sample, r"^\d+(\.0+)?$") < 1:  # as with $1,200
+        return "number"
+    if _CODES.fullmatch(last_word) or (is_text and share(cells.sample, r"^0\d+$")):
         return IDENTIFIER if is_distinct else "category"
-    is_serial = _SERIALS.fullmatch(last_word) or _seem_serial(values, distinct)
+    is_even = values.max() <= 3 * np.median(values)  # unlike a number of followers
+    is_serial = (_SERIALS.fullmatch(last_word) and is_even) or _seem_serial(values, distinct)
     return IDENTIFIER if is_distinct and is_serial else "number"
 
 
 def _seem_serial(values: np.ndarray, distinct: int) -> bool:
-    """They are too close together never to repeat by chance, or all have seven or more digits alike."""
+    """They are too close together never to repeat by chance, or all have nine or more digits alike."""
     count, low, high = len(values), values.min(), values.max()
     earliest, latest = _UNIX_TIMES
     if count < _FEWEST_TO_TELL or any(
@@ -92,7 +108,7 @@ def _seem_serial(values: np.ndarray, distinct: int) -> bool:
         and (count >= _FEWEST_IN_A_RUN or low in (0, 1))
     ):
         return True
-    return bool(low >= 1e6 and int(np.log10(low)) == int(np.log10(high)))
+    return bool(low >= 1e8 and int(np.log10(low)) == int(np.log10(high)))
 
 
 def _of_text(cells: Cells) -> str:
@@ -105,9 +121,14 @@ def _of_text(cells: Cells) -> str:
         keys = set(as_keys(cells.text.filter(~cells.is_blank).unique()).to_pylist())
         if keys <= {*numbers.YES, *numbers.NO} and keys != {"f"}:
             return "yes/no"
+    if dates.holds_durations(cells):
+        return "duration"
     if dates.holds_dates(cells):
         return "date"
-    if share(sample, r"^\W{0,3}\d") == 1 and not numbers.strays(cells, numbers.values_of(cells)).any():
+    if (
+        share(sample, r"^([A-Z]{1,2}\p{Sc})?\W{0,3}\d") == 1
+        and not numbers.strays(cells, numbers.values_of(cells)).any()
+    ):
         return "number"
     if kind := lists.kind_of_list(cells):
         return kind

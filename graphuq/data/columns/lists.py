@@ -64,7 +64,7 @@ def parse_lists(cells: Cells) -> Parsed:
         values = [[] if _is_missing(value) else _items(value) for value in cells.given]
         lists = pa.array(values, pa.large_list(pa.large_string()))
     else:
-        separator = _separator(cells.sample, cells.format) or _SEPARATORS[0]
+        separator = _separator(cells.sample, cells.format) or cells.format or _SEPARATORS[0]
         lists = _split(pc.if_else(cells.is_blank, "", cells.text), separator)
     items = lists.flatten().dictionary_encode()
     return Parsed(
@@ -136,7 +136,7 @@ def _items(value: object) -> list[str]:
 def _separator(sample: pa.Array, earlier: str | None = None) -> str | None:
     if share(sample, _BRACKETED) >= _MOSTLY:
         return " " if share(sample, ",") == 0 and share(sample, r"[\d'] +[-\d']") > 0 else ","
-    if earlier in _SEPARATORS and (earlier != "," or share(sample, "[|;]") == 0):
+    if earlier in _SEPARATORS and share(sample, re.escape(earlier)):
         return earlier
     return next((mark for mark in _SEPARATORS if share(sample, re.escape(mark)) >= _SOME), None)
 

@@ -10,11 +10,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...core.notices import warn
-from .cells import Cells, Parsed, as_keys, matches
+from .cells import Cells, Parsed, as_keys, matches, share
 
 _PLAIN = r"(?i)^[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?$"
 _WRITTEN = (
-    r"^(?P<before>[-+−(]?)(?P<currency>\p{Sc}?)\pZ?(?P<sign>-?)"
+    r"^(?P<before>[-+−(]?)(?P<currency>[A-Z]{0,2}\p{Sc}|)\pZ?(?P<sign>-?)"
     r"(?P<digits>[.,]?\d(?:[\d.,'’\pZ]*\d)?(?:[eE][-+]?\d+)?)\pZ?(?P<unit>\p{Sc}|%|[\pL°][\pL/²³]*|)(?P<after>[-)]?)$"
 )
 # By whether the decimal mark is a comma. India groups the higher digits in twos.
@@ -28,6 +28,9 @@ _NUMBER_LIKE = (
     r"(e[-+]?\d+)?\pZ?[-)%€]?)$"
 )
 _NO_NUMBER = r"(?i)^(|-|\?|#?n/?a|nan|null|none|[-+]?inf(inity)?)$"
+
+_UNIT = r"\d\pZ?(?P<unit>%|[\pL°][\pL/²³]*)$"
+_MULTIPLES = {"k": 1e3, "K": 1e3, "M": 1e6, "B": 1e9, "bn": 1e9}
 
 YES, NO = ("yes", "y", "true", "t", "1"), ("no", "n", "false", "f", "0")
 
@@ -66,9 +69,23 @@ def read_numbers(cells: Cells, remedy: str = "", blanks: bool = True) -> np.ndar
     values = values_of(cells)
     if len(rows := np.flatnonzero(strays(cells, values) | (np.isnan(values) & (not blanks)))):
         form = "1234,5, as this file has decimal commas" if cells.table.decimal_commas else "1234.5"
-        problem = f"{cells.about(rows[0])}, but must be a finite float32 number such as {form}{remedy}"
+        problem = (
+            f"{cells.about(rows[0])}, but must be a finite float32 number such as {form}, in the others' "
+            f"unit{remedy}"
+        )
         raise cells.table.error(problem, rows[0])
     return values.astype(np.float32)
+
+
+def unit_of(cells: Cells) -> str:
+    """As typed, or empty. It warns where an earlier reading had another."""
+    is_typed = cells.given.dtype.kind in "biuf"
+    found = [] if is_typed else pc.extract_regex(cells.sample, _UNIT).drop_null().field("unit").to_pylist()
+    unit = next((own for own in found if own not in _MULTIPLES), "")
+    if cells.format is not None and unit != cells.format and not cells.is_blank.all():
+        now, then = (repr(own) if own else "no unit" for own in (unit, cells.format))
+        warn(f"{cells.table.origin}: column {cells.name!r} has {now}, but had {then}, and is not converted")
+    return unit
 
 
 def parse_numbers(cells: Cells) -> Parsed:
@@ -95,11 +112,13 @@ def has_decimal_commas(columns: Iterable[Cells], presumed: bool) -> bool:
             votes.add(bool(lead > 0))
         elif not np.array_equal(point, comma, equal_nan=True):
             doubtful.append(cells)
-    if presumed and doubtful and not votes:
-        row = int(matches(doubtful[0].text, "[.,]").argmax())
-        problem = f"{doubtful[0].about(row)}, and a comma between semicolons is taken for the decimal mark"
-        warn(f"{doubtful[0].table.error(problem, row)}. If it marks thousands, save the file without it")
-    return votes.pop() if len(votes) == 1 else presumed
+    decided = next(iter(votes)) if len(votes) == 1 else presumed
+    if decided and (doubtful or not presumed) and not (presumed and votes):
+        cells = next(own for own in (*doubtful, *written) if share(own.sample, "[.,]"))
+        row = int(matches(cells.text, "[.,]").argmax())
+        problem = f"{cells.about(row)}, and a comma is taken for the table's decimal mark"
+        warn(f"{cells.table.error(problem, row)}. If commas mark thousands or lists, write them otherwise")
+    return decided
 
 
 def holds_fractions(cells: Cells) -> bool:
@@ -131,7 +150,7 @@ def _parse(text: pa.Array, decimal_commas: bool) -> np.ndarray:
     if (units != "").any():
         every_unit = np.full(len(text), "", object)
         every_unit[~is_plain] = units[codes]
-        values[_in_another_unit(pd.Series(every_unit).where(~np.isnan(values)))] = np.nan
+        values[_in_another_unit(pd.Series(every_unit).where(np.abs(values) > 0))] = np.nan
     return values
 
 
@@ -146,13 +165,16 @@ def _parse_written(text: pa.Array, decimal_commas: bool) -> tuple[np.ndarray, np
     values[is_number] = pc.replace_substring(digits, ",", ".").filter(is_number).cast(pa.float64())
     values[matches(before, "[-−(]") | matches(sign, "-") | matches(after, "-")] *= -1
     values[matches(unit, "%")] /= 100
+    values[matches(unit, "^[AC-JLN-Z]$")] = np.nan  # 3G and 110C are codes
+    factors = unit.to_pandas().map(_MULTIPLES).to_numpy(np.float64, na_value=np.nan)
+    unit = pc.if_else(np.isnan(factors), unit, "")
     units = pc.binary_join_element_wise(currency, unit, pa.scalar("", unit.type))
-    return values, np.where(is_number, np.asarray(units), "")
+    return values * np.nan_to_num(factors, nan=1), np.where(np.isnan(values), "", np.asarray(units))
 
 
 def _in_another_unit(units: pd.Series) -> np.ndarray:
-    """Than the commonest. A currency may be left off, but 500 beside 5k is in doubt."""
+    """Than the commonest. A currency may be left off, but 500 beside 5 kg is in doubt. Zeros need none."""
     named = units[units != ""].dropna()
-    if matches(pa.array(named.unique(), pa.string()), r"^\p{Sc}$").all():
+    if matches(pa.array(named.unique(), pa.string()), r"\p{Sc}$").all():
         units = units.where(units != "")
     return (units.notna() & (units != units.mode().iloc[0])).to_numpy() if len(named) else np.zeros(0, int)
