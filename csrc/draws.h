@@ -33,17 +33,24 @@ class Draws {
   explicit Draws(const GraphuqMask& mask) : mask_(mask), flip_(mask.antithetic ? kLevels - 1 : 0) {
     const uint64_t state = mix64(mix64(mask.seed + kGolden) + mask.stream);
     offset_ = uint32_t(mix64(state + kGolden));
-    column_ = {uint32_t(state), ~0u};
-    row_ = {uint32_t(mask.share == kSharePair ? state : state >> 32), mask.share == kShareSource ? 0 : ~0u};
+    column_ = {uint32_t(mask.first_source), uint32_t(state), ~0u};
+    row_ = {uint32_t(mask.first_target), uint32_t(mask.share == kSharePair ? state : state >> 32),
+            mask.share == kShareSource ? 0 : ~0u};
     if (mask.transposed) std::swap(row_, column_);
   }
 
   template <class Word>
   GRAPHUQ_INLINE Word row_code(Word row) const {
-    return (mix32(row ^ row_.key) & row_.used) + offset_;
+    return (mix32((row + row_.first) ^ row_.key) & row_.used) + offset_;
   }
   GRAPHUQ_INLINE Words column_code(Ints column) const {
-    return mix32(Words(column) ^ column_.key) & column_.used;
+    return mix32((Words(column) + column_.first) ^ column_.key) & column_.used;
+  }
+
+  // The column that is the same node as a row.
+  template <class Int>
+  GRAPHUQ_INLINE Int loop_of(Int row) const {
+    return row + int32_t(row_.first - column_.first);
   }
 
   GRAPHUQ_INLINE uint32_t salt(int64_t sample, int64_t block) const {
@@ -60,7 +67,7 @@ class Draws {
 
  private:
   struct End {
-    uint32_t key, used;
+    uint32_t first, key, used;
   };
   GraphuqMask mask_;
   End row_, column_;

@@ -76,7 +76,9 @@ int graphuq_edge_mask(GraphuqCall call, const int32_t* source, const int32_t* ta
       for_each_draw(source, target, begin, end, *mask,
                     [&](int64_t edge, int lanes, int64_t block, Ints level) {
                       Ints keep = level >= threshold;
-                      if (mask->keep_loops) keep |= load(source + edge, lanes) == load(target + edge, lanes);
+                      const int32_t shift = int32_t(mask->first_target - mask->first_source);
+                      if (mask->keep_loops)
+                        keep |= load(source + edge, lanes) == load(target + edge, lanes) + shift;
                       store_strided(kept + edge * mask->blocks + block, mask->blocks,
                                     convert<uint8_t>(keep & 1), lanes);
                     });

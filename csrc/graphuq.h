@@ -33,7 +33,7 @@ struct GraphuqArray {
 struct GraphuqMask {
   const double* sample_drops;  // null, or one for each sample in place of `drop`
   double drop, temperature;
-  int64_t seed, stream, first_sample, blocks, first_block, block_step;
+  int64_t seed, stream, first_sample, blocks, first_block, block_step, first_source, first_target;
   int32_t share, keep_loops, antithetic, rescale, transposed;
 };
 
@@ -116,4 +116,5 @@ GRAPHUQ_API int graphuq_accumulate_uncertainty(GraphuqCall, const GraphuqArray* 
 GRAPHUQ_API int graphuq_dirichlet_loss(GraphuqCall, const GraphuqLoss*, void* loss, void* gradients);
 GRAPHUQ_API int graphuq_kumaraswamy(GraphuqCall, const void* log_shapes, int32_t quantity, double prior,
                                     const GraphuqMask*, int64_t samples, double* values, void* slopes);
-GRAPHUQ_API int graphuq_checksum(GraphuqCall, const uint32_t* words, int64_t count, uint64_t* sum);
+GRAPHUQ_API int graphuq_checksum(GraphuqCall, const uint32_t* words, int64_t count, int64_t first,
+                                 uint64_t* sum);

@@ -21,7 +21,8 @@ class DrawnBatch {
       : edges_(edges), draws_(draws), count_(batch.edges()), keep_loops_(keep_loops) {
     uint32_t* row_codes = reinterpret_cast<uint32_t*>(kept_columns_);
     spread(row_codes, [&](int segment) { return draws.row_code(uint32_t(batch.pieces[segment].row)); });
-    if (keep_loops) spread(undrawn_, [&](int segment) { return int32_t(batch.pieces[segment].row); });
+    if (keep_loops)
+      spread(undrawn_, [&](int segment) { return draws.loop_of(int32_t(batch.pieces[segment].row)); });
     for (int edge = 0; edge < count_; edge += kLanes) {
       const Ints column = load(edges.columns + edge, lanes_for(count_ - edge));
       store(codes_ + edge, load(row_codes + edge) + draws.column_code(column));

@@ -53,6 +53,7 @@ class HeadGates {
     const Draws draws = *draws_;
     const HardGate<T> gate = gate_;
     const bool keep_loops = keep_loops_;
+    const int32_t loop = draws.loop_of(int32_t(row));
     const Words salts =
         draws.row_code(uint32_t(row)) + permute(load(&salts_[group.first_head]), group.head_of_lane());
     const Ints edges = group.edge_of_lane();
@@ -66,7 +67,7 @@ class HeadGates {
       const Ints own = edges + edge % kLanes;
       const Vec<T> drawn = gate.value(draws.level(permute(codes, own) + salts));
       body(edge, at, exists,
-           keep_loops ? select(permute(nodes, own) == int32_t(row), splat(T(1)), drawn) : drawn);
+           keep_loops ? select(permute(nodes, own) == loop, splat(T(1)), drawn) : drawn);
     });
   }
 

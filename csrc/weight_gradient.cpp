@@ -58,7 +58,7 @@ auto gates_of(const GraphuqMask& mask, int64_t samples) {
              Ints row, Ints column, int64_t sample, int64_t block) {
     const Words code = draws.row_code(Words(row)) + draws.column_code(column);
     const auto value = gates[sample].value(draws.level(code + draws.salt(sample, block)));
-    return keep_loops ? select(row == column, splat(Lane<decltype(value)>(1)), value) : value;
+    return keep_loops ? select(draws.loop_of(row) == column, splat(Lane<decltype(value)>(1)), value) : value;
   };
 }
 

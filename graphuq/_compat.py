@@ -13,6 +13,7 @@ from .backbones import BACKBONES
 MOVED = {
     "adjacency": {name: f"graph.adjacency.{name}" for name in ("Adjacency", "_Looped", "_Normalized")},
     "pattern": {name: f"graph.pattern.{name}" for name in ("Pattern", "_Looped")},
+    "data.stored_graph": {"_SortedBySource": "data.stored_graph.SortedBySource"},
     "gkde": {"gkde_prior": "graph.gkde.gkde_prior"},
     "training": {"fit": "models.fitting.fit"},
     "models.recipe": {"Recipe": "recipe.Recipe"},

@@ -18,7 +18,7 @@ MODULES = [gq, *(importlib.import_module(f"graphuq.{name}") for name in SUBMODUL
 UNPRESENTED = {
     "extra_repr",
     "reset_parameters",
-    *(f"Model.{name}" for name in ("inputs", "calibrate", "embed", "keep_survey")),
+    *(f"Model.{name}" for name in ("inputs", "aligned", "calibrate", "embed", "probe", "keep_survey")),
 }
 
 

@@ -223,11 +223,13 @@ def test_fields_of_a_pyg_data(extra, named, is_real):
 
 def test_attributes_of_a_networkx_graph():
     karate = pytest.importorskip("networkx").karate_club_graph()
+    for node in karate:
+        karate.nodes[node]["email"] = f"member{node}@example.org"
     (warning,) = caught(lambda: as_dataset(karate))
-    assert all(name in str(warning.message) for name in ("'club'", "label=", "'weight'", "weight="))
+    assert all(name in str(warning.message) for name in ("'email'", "identifier", "'weight'", "weight="))
     (warning,) = caught(lambda: gq.read_graph(karate, label="club"))
     assert "'weight'" in str(warning.message) and "'club'" not in str(warning.message)
-    assert not caught(lambda: gq.read_graph(karate, label="club", weight="weight"))
+    assert not caught(lambda: gq.read_graph(karate, label="club", weight="weight", ignore="email"))
     assert not caught(lambda: gq.read_graph(karate, like={"label": "club"}))
 
 

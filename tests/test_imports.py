@@ -20,7 +20,7 @@ PUBLIC = {
     "load_model nn ops plots read_graph scores suggest synthetic_graph wrap write_report",
     "graphuq.calibration": "brier conformal_intervals conformal_scores conformal_sets conformal_threshold "
     "ece fit_temperature nll",
-    "graphuq.data": "Dataset as_dataset describe digits leave_out load read_graph synthetic_graph",
+    "graphuq.data": "Dataset as_dataset convert describe digits leave_out load read_graph synthetic_graph",
     "graphuq.plots": "accuracy_kept error_curves ood_curves pavpu_curves reliability tsne_maps",
     "graphuq.scores": "energy gebm smooth",
     "graphuq.diagnostics": "pavpu total_variation",

@@ -44,6 +44,10 @@ def data(device):
     return communities().to(device)
 
 
+def public(prediction):
+    return {name: value for name, value in vars(prediction).items() if name[0] != "_"}
+
+
 def assert_identical(one, other):
     assert_close(one, other, atol=0, rtol=0)
 
@@ -80,7 +84,7 @@ def test_any_depth_trains_every_parameter(name, layers, data):
 def test_the_seed_fixes_the_model_and_its_predictions(name, data):
     state = torch.get_rng_state()
     first, second, other = (gq.fit(data, name, **SHORT | {"seed": seed}) for seed in (0, 0, 1))
-    results = [vars(first.predict(data, samples=3, seed=seed)) for seed in (5, 5, 6)]
+    results = [public(first.predict(data, samples=3, seed=seed)) for seed in (5, 5, 6)]
     assert torch.equal(torch.get_rng_state(), state)
     assert_identical(first.state_dict(), second.state_dict())
     assert not torch.equal(*(model.backbone.layers[0].lin.weight for model in (first, other)))
@@ -103,7 +107,7 @@ def test_chunking_does_not_change_a_prediction(sparse, device, monkeypatch):
     model, results = gq.fit(data, "s-bgcn", drop=0.2, dropout=0.5, **SHORT), []
     for most in (1, 3, 16):
         monkeypatch.setitem(monte_carlo._MOST_SAMPLES_PER_CHUNK, device.type, most)
-        results.append(vars(model.predict(data, samples=7, seed=0)))
+        results.append(public(model.predict(data, samples=7, seed=0)))
     assert_close(results[1:], results[:1] * 2)
 
 

@@ -82,4 +82,4 @@ def test_coverage_is_estimated_from_some_of_very_many_test_nodes(data, monkeypat
 def test_sets_of_more_classes_than_a_byte_has_bits():
     sets = torch.rand(200, 19) < 0.08
     expected = ["|".join(map(str, members.nonzero()[:, 0].tolist())) for members in sets]
-    assert set_texts(sets, range(19)) == expected and "" in expected
+    assert set_texts(sets.numpy(), range(19)) == expected and "" in expected

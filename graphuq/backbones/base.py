@@ -31,6 +31,7 @@ class Traits(NamedTuple):
     sample_axis: bool = False  # a key with samples gives them all in one pass
     keyed: bool = False  # every draw comes from the key, so threads may share it and a GPU capture it
     unrolled: bool = False  # it has `bare_samples` and `bare_gradients`, which never call `forward`
+    sharded: bool = False  # nodes mix only in graphuq's sums over neighbours, so it runs on a range of them
 
 
 class Backbone(torch.nn.Module, ABC):

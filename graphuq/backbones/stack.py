@@ -40,7 +40,7 @@ def one_hop_a_layer(recipe: Recipe, loops: Loops) -> Traits:
     """The traits of a stack of graphuq's own layers, each of which aggregates once."""
     # Renormalising reads the degrees of further nodes, and ARM sums over every draw.
     rowwise = not (recipe.norm == "batch" or recipe.renormalize or recipe.estimator == "arm")
-    return Traits(hops=recipe.layers, rowwise=rowwise, block_loops=loops, sample_axis=True, keyed=True)
+    return Traits(recipe.layers, rowwise, loops, sample_axis=True, keyed=True, sharded=recipe.norm != "batch")
 
 
 class Stack(Backbone):

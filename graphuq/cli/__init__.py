@@ -7,6 +7,7 @@ import warnings
 import torch
 import typer
 
+from .datasets import convert, generate
 from .demo import demo
 from .encoding import print_in_any_encoding
 from .evaluate import evaluate
@@ -23,7 +24,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (demo, fit, predict, report, suggest, evaluate, reproduce, info):
+for command in (demo, fit, predict, report, suggest, evaluate, reproduce, convert, generate, info):
     app.command()(command)
 
 

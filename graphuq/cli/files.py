@@ -6,6 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
+from ..core.checks import check_device
+from ..core.ranks import Ranks
 from ..data import Dataset, read, read_graph
 from ..data.formats import ATTRIBUTED, check_may_hold_labels, suffix_of
 from ..data.loading import files_of
@@ -14,6 +16,7 @@ from ..data.reader import read_as_given
 from ..data.source import Source
 from ..data.splits import with_calibration
 from ..models.folder import model_files
+from ..models.sharding import saved_shard
 
 
 def _option(text: str, *names: str, metavar: str | None = "COLUMN") -> Any:
@@ -125,6 +128,12 @@ class Files:
             )
         whole = self._whole(getattr(like, "reading", None) or {}, require_labels and like is None)
         return with_calibration(whole.split_for_fitting(seed), seed)
+
+    def shard(self, ranks: Ranks, device: str) -> Dataset | None:
+        """This rank's part, if they name a saved dataset that can be read in parts."""
+        if self.data is None or self.features or self.options.keys() - {"directed"}:
+            return None
+        return saved_shard(Path(self.data).expanduser(), ranks, check_device(device))
 
     def source(self) -> Source:
         """For the papers' splits, which keep most labels for testing."""

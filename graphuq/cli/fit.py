@@ -6,20 +6,26 @@ from typing import Annotated
 import typer
 from torch import Tensor
 
+from ..core.share import Share
 from ..core.storage import real_path
 from ..data import Dataset, describe
+from ..data.sharding import split_shard
 from ..evaluation.classes import class_figures
 from ..evaluation.metrics import summarise
+from ..graph.shards import share_of
 from ..models import fitting
 from ..models.catalogue import DEFAULT, find_recipe
 from ..models.folder import check_destination, is_model_file
 from ..models.model import Model
+from ..models.sharding import check_sharded_fit
 from ..preprocessing.scaling import DESCRIPTIONS
 from ..training.checkpoint import SECONDS, read_checkpoint
 from . import files
-from .options import CheckpointSeconds, Device, ModelName, Seed, Settings, parse_settings
+from .options import CheckpointSeconds, Device, ModelName, Seed, Settings, Shard, parse_settings
 from .tables import plain_console, print_classes
 from .torchrun import as_a_rank
+
+_MOST_TO_JUDGE = 100_000  # validation nodes
 
 
 def fit(
@@ -55,15 +61,19 @@ def fit(
         ),
     ] = None,
     checkpoint_seconds: CheckpointSeconds = SECONDS,
+    shard: Shard = False,
 ) -> None:
     """Train on your own files, calibrate, and save the model."""
     named = files.Files(locals())
     overrides = parse_settings(settings)
-    find_recipe(model, None, overrides)  # a mistake should show before the long steps
+    recipe = find_recipe(model, None, overrides)  # a mistake should show before the long steps
+    if shard:
+        check_sharded_fit(recipe, None)
     output = output.expanduser()
-    with as_a_rank(device) as ranks:
+    with as_a_rank(device, shard) as ranks:
         ranks.from_first(lambda: _check_outputs(output, checkpoint))
-        dataset = named.read(seed)
+        part = named.shard(ranks, device) if shard else None
+        dataset = split_shard(part, seed) if part else named.read(seed)
         _print_what_was_read(dataset)
         fitted = fitting.fit(
             dataset,
@@ -74,13 +84,14 @@ def fit(
             checkpoint=checkpoint,
             checkpoint_seconds=checkpoint_seconds,
             distributed=ranks.size > 1,
+            shard=shard,
             **overrides,
         )
         ranks.from_first(lambda: fitted.save(output))
         if fitted.encoding is not None and fitted.encoding.encoders:
             print(fitted.encoding.summary())
-        if fitted.feature_names is None or fitted.feature_names != (
-            dataset.ids or tuple(range(len(dataset.y)))
+        if (dataset.reading or {}).get("features") != "identity" or (
+            fitted.encoding and fitted.encoding.names()
         ):
             print(f"Scaling: {DESCRIPTIONS[fitted.recipe.features]}.")
         for finding in fitted.method.findings(fitted.backbone):
@@ -91,8 +102,12 @@ def fit(
             print("With so few labels, the training and validation nodes took turns at both.")
             _print_held_out("in that cross-validation", *folds, fitted)
         elif len(validating):
-            probs = fitted.predict(dataset, seed=seed, distributed=ranks.size > 1).calibrated_probs.cpu()
-            _print_held_out("on the validation nodes", probs[validating], labels, fitted)
+            result = fitted.predict(
+                dataset, seed=seed, distributed=ranks.size > 1, shard=shard and ranks.size > 1
+            )
+            some = slice(None, None, 1 + len(labels) // _MOST_TO_JUDGE)
+            probs = (result._share or Share.whole(0)).picked(result.calibrated_probs, validating[some]).cpu()
+            _print_held_out("on the validation nodes", probs, labels[some], fitted)
         print(f"Saved the model as {output}.")
 
 
@@ -113,7 +128,8 @@ def _check_outputs(output: Path, checkpoint: Path | None) -> None:
 
 def _print_what_was_read(dataset: Dataset) -> None:
     masks = dataset.train_mask, dataset.val_mask, dataset.calibration_mask
-    train, val, calibration = (0 if mask is None else int(mask.sum()) for mask in masks)
+    share = share_of(dataset.graph)
+    train, val, calibration = (0 if mask is None else share.count(int(mask.sum())) for mask in masks)
     print(describe(dataset))
     print(
         f"Labelled nodes: {train:,} to train, {val:,} to validate and {calibration:,} to calibrate.",

@@ -28,6 +28,12 @@ Neighbours = Annotated[
         help="Predict from sampled neighbourhoods: this many neighbours per node, or a number per hop.",
     ),
 ]
+Shard = Annotated[
+    bool,
+    typer.Option(
+        "--shard", help="Under torchrun, give each rank a range of the nodes, and only that to read."
+    ),
+]
 CheckpointSeconds = Annotated[float, typer.Option(min=0, help="The least time between two checkpoints.")]
 
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}

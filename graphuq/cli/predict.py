@@ -7,17 +7,19 @@ from typing import Annotated
 import typer
 
 from ..calibration import check_coverage
-from ..data.writing import check_table_path
+from ..data.writing import check_table_path, part_path
 from ..models.loading import load_model
 from ..models.prediction import Prediction
 from . import files
-from .options import Coverage, Device, Neighbours, SavedModel, Seed, parse_fanout
+from .options import Coverage, Device, Neighbours, SavedModel, Seed, Shard, parse_fanout
 from .torchrun import as_a_rank
 
 
 def predict(
     model: SavedModel,
-    output: Annotated[Path, typer.Option("--output", "-o", help="A .csv, .tsv or .parquet file to write.")],
+    output: Annotated[
+        Path, typer.Option("--output", "-o", help="A .csv, .tsv or .parquet file, or for shards a folder.")
+    ],
     data: files.Data = None,
     nodes: files.Nodes = None,
     edges: files.Edges = None,
@@ -36,28 +38,37 @@ def predict(
     seed: Seed = 0,
     device: Device = "cpu",
     fanout: Neighbours = None,
+    shard: Shard = False,
 ) -> None:
     """Write a row per node: its class, how sure that is, and whether to check it. Reads files as fit did."""
     named = files.Files(locals())
     check_coverage(coverage)
     output, hops = output.expanduser(), parse_fanout(fanout)
-    with as_a_rank(device) as ranks:
-        ranks.from_first(lambda: check_table_path(output))
+    with as_a_rank(device, shard) as ranks:
+        in_parts = shard and ranks.size > 1
+        if in_parts:
+            ranks.from_each(lambda: check_table_path(part_path(output, ranks)))
+        else:
+            ranks.from_first(lambda: check_table_path(output))
         named.check_not_overwritten(output, model)
         fitted = load_model(model, device=device)
         if hops is not None:
             fitted.method.per_hop(hops)  # a mistake should show before the data is read
         prediction = fitted.predict(
-            named.read(like=fitted),
+            (named.shard(ranks, device) if shard else None) or named.read(like=fitted),
             samples=samples,
             coverage=coverage,
             seed=seed,
             fanout=hops,
             distributed=ranks.size > 1,
+            shard=shard,
         )
-        if ranks.rank == 0:
+        if in_parts:
+            ranks.from_each(lambda: prediction.save(output))
+        elif ranks.rank == 0:
             prediction.save(output)
-        print(f"Wrote {len(prediction.label):,} rows to {output}. {_advice(prediction)}", file=sys.stderr)
+        rows = prediction._share.total if prediction._share else len(prediction.label)
+        print(f"Wrote {rows:,} rows to {output}. {_advice(prediction)}", file=sys.stderr)
 
 
 def _advice(prediction: Prediction) -> str:

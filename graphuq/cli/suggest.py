@@ -8,7 +8,7 @@ import torch
 import typer
 
 from ..data import describe
-from ..data.writing import check_table_path, write_table
+from ..data.writing import check_table_path, column_of, write_table
 from ..models import suggesting
 from ..models.loading import load_model
 from . import files
@@ -63,9 +63,9 @@ def suggest(
     drawn = free[torch.randperm(len(free), generator=torch.Generator().manual_seed(seed % 2**63))[:random]]
     ranked = suggesting.suggest(dataset, count + random, fitted, seed)
     chosen = torch.cat([ranked[~torch.isin(ranked, drawn)][:count], drawn]).tolist()
-    ids = pd.Series(chosen if dataset.ids is None else [dataset.ids[node] for node in chosen], dtype=object)
+    ids = column_of(chosen if dataset.ids is None else [dataset.ids[node] for node in chosen])
     write_table(
-        output, pd.DataFrame({"id": ids, "split": ["train"] * count + ["calibration"] * random}), ["id"]
+        output, [pd.DataFrame({"id": ids, "split": ["train"] * count + ["calibration"] * random})], ["id"]
     )
     advice = (
         "Keep the split column, so that those drawn at random calibrate"

@@ -11,9 +11,9 @@ from ..core.ranks import Ranks, join_ranks
 
 
 @contextlib.contextmanager
-def as_a_rank(device: str) -> Iterator[Ranks]:
+def as_a_rank(device: str, shard: bool = False) -> Iterator[Ranks]:
     """Joins the others, if torchrun launched this. Only rank 0 is heard, until an error ends the command."""
-    ranks = join_ranks(dist.is_torchelastic_launched(), check_device(device))
+    ranks = join_ranks(shard or dist.is_torchelastic_launched(), check_device(device))
     with contextlib.ExitStack() as silence:
         if ranks.rank:
             silence.enter_context(contextlib.redirect_stdout(io.StringIO()))

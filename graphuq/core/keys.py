@@ -24,6 +24,7 @@ class Key(NamedTuple):
     samples: int | None = None  # where set, dropout gives its result a sample axis of this length
     clock: Tensor | None = None  # with `clock_step`, the part of the stream that only the device knows
     clock_step: int = 0
+    first_node: int = 0  # where the rows at hand are a range of a graph's nodes
 
     def child(self, index: int | Tensor) -> Key:
         """An independent key for a step, a layer or a purpose.
@@ -36,7 +37,7 @@ class Key(NamedTuple):
             assert clock is None
             clock, clock_step, index = index, 1, 0
         stream = (self.stream * _STREAM_FACTOR + index + 1) % 2**63
-        return Key(self.seed, stream, self.first_sample, self.samples, clock, clock_step)
+        return Key(self.seed, stream, self.first_sample, self.samples, clock, clock_step, self.first_node)
 
     def torch_seed(self) -> int:
         """For the draws that torch makes, such as initial weights. Its CPU generator reads 32 bits."""
@@ -47,7 +48,7 @@ class Key(NamedTuple):
     def mask(self, drop: Number, temperature: float = 0.0, **options: Any) -> Mask:
         if torch.compiler.is_compiling() and not isinstance(drop, Tensor):  # or each rate would compile anew
             drop = torch.full((), drop, dtype=torch.float64, device=self.seed.device)
-        seed, stream, first_sample, _, clock, clock_step = self
+        seed, stream, first_sample, _, clock, clock_step, _ = self
         return Mask(seed, drop, clock, temperature, stream, clock_step, first_sample, **options)
 
 

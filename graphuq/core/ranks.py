@@ -47,18 +47,41 @@ class Ranks(NamedTuple):
             raise outcome[1]
         return outcome[0]
 
+    def from_each(self, compute: Callable[[], _Value]) -> _Value:
+        """Each rank's own result. If one has a complaint about the input, all raise it."""
+        if self.size == 1:
+            return compute()
+        result: Any = None
+        complaint = None
+        try:
+            result = compute()
+        except (OSError, TypeError, ValueError, MemoryError) as error:
+            complaint = error
+        if complaints := [own for own in self.gathered(complaint) if own is not None]:
+            raise complaint or complaints[0]
+        return result
+
+    def gathered(self, value: _Value) -> list[_Value]:
+        """Every rank's, in their order."""
+        values: list[Any] = [value] * self.size
+        if self.size > 1:
+            dist.all_gather_object(values, value)
+        return values
+
     def check_agreed(self, job: Mapping[str, Any]) -> None:
         """Ranks with different jobs would merge nonsense, or wait for each other for ever."""
-        if self.size == 1:
-            return
-        jobs: list[Any] = [None] * self.size
-        dist.all_gather_object(jobs, job)
+        jobs = self.gathered(job)
         for rank, other in enumerate(jobs):
             if difference := first_difference(other, jobs[0]):
                 raise ValueError(f"every rank must have rank 0's job, but rank {rank} has {difference}")
 
 
 ALONE = Ranks()
+
+
+def on_the_wire(values: Tensor) -> Tensor:
+    """Where the group can send them from. One that a program started as "nccl" has nothing for the CPU."""
+    return values.cuda() if values.is_cpu and dist.get_backend() == "nccl" else values
 
 
 def first_difference(job: Mapping[str, Any], expected: Mapping[str, Any]) -> str | None:

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from .class_checks import Indices, check_logits, checked_labels
+from .ranks import ALONE, Ranks
 from .rows import row_runs
 
 _HOTTEST = 100.0  # and its inverse is the coldest
@@ -31,8 +32,8 @@ def fit_temperature(logits: Tensor, labels: Indices) -> float:
     return float(best_temperature(logits.detach(), checked_labels(labels, logits)))
 
 
-def best_temperature(logits: Tensor, labels: Tensor) -> Tensor:
-    """`fit_temperature` unchecked, as a float64 scalar on the device."""
+def best_temperature(logits: Tensor, labels: Tensor, ranks: Ranks = ALONE) -> Tensor:
+    """`fit_temperature` unchecked, as a float64 scalar on the device. Each rank may have some of the rows."""
     own = logits.gather(1, labels.unsqueeze(1)).double()
     hopeless = own.isneginf()  # no temperature helps a label of probability 0
     runs = list(row_runs(logits.masked_fill(hopeless, 0), own.masked_fill(hopeless, 0)))
@@ -40,14 +41,15 @@ def best_temperature(logits: Tensor, labels: Tensor) -> Tensor:
 
     def slopes(temperatures: Tensor) -> Tensor:
         """Of the loss by 1/T."""
-        slope = 1 - temperatures
+        slope = 1 - temperatures if ranks.rank == 0 else torch.zeros_like(temperatures)
         for margins, finite in kept or (_margins(*run) for run in runs):
             probs = (margins / temperatures.view(-1, 1, 1)).softmax(1)
             slope.addmv_(probs.flatten(1), finite.flatten())
-        return slope
+        return ranks.sum(slope)
 
     # The loss is convex in 1/T, so its slope changes sign once. Each round finds more bits of where.
-    bits = _BITS_AT_ONCE if logits.is_cuda and logits.numel() << _BITS_AT_ONCE <= _MOST_ENTRIES else 1
+    is_small = ranks.size == 1 and logits.numel() << _BITS_AT_ONCE <= _MOST_ENTRIES
+    bits = _BITS_AT_ONCE if logits.is_cuda and is_small else 1
     probes = torch.arange(1, 1 << bits, dtype=torch.float64, device=logits.device)
     exponent = probes.new_full((), -1.0)
     for found in range(bits, _BITS + 1, bits):

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from ..graph.shards import share_of
 from .dataset import Dataset
 from .names import listing
 
@@ -13,6 +14,7 @@ _TITLES = {
     "yes/no": "Yes or no",
     "category": "Categories",
     "date": "Dates",
+    "duration": "Durations",
     "text": "Text",
     "list": "Lists",
     "vector": "Vectors",
@@ -38,7 +40,7 @@ def describe(data: Dataset) -> str:
     """
     reading = data.reading or {}
     ids = f", with ids from {reading['id']!r}" if reading.get("id") not in (None, "node key") else ""
-    lines = [f"Nodes: {len(data.y):,}{ids}", _edges(data, reading), _classes(data, reading)]
+    lines = [f"Nodes: {share_of(data.graph).total:,}{ids}", _edges(data, reading), _classes(data, reading)]
     return "\n".join(f"{line}." for line in (*lines, *_features(data, reading), *_left_out(reading)))
 
 
@@ -59,7 +61,10 @@ def _edges(data: Dataset, reading: Mapping[str, Any]) -> str:
 
 
 def _classes(data: Dataset, reading: Mapping[str, Any]) -> str:
-    unlabelled, *counts = (data.y + 1).bincount(minlength=1).tolist()
+    share = share_of(data.graph)
+    unlabelled, *counts = share.sum(
+        (data.y + 1).bincount(minlength=1 + max(share.ranks.gathered(data.num_classes)))
+    ).tolist()
     names = data.class_names or range(len(counts))
     commonest = sorted(range(len(counts)), key=lambda label: -counts[label])
     shown = [f"{names[label]!r} {counts[label]:,}" for label in commonest[:_MOST_CLASSES]]
@@ -107,6 +112,8 @@ def _left_out(reading: Mapping[str, Any]) -> Iterator[str]:
         names["of the edges, which have no features, and a weight only if it is named"].append(column)
     if names:
         yield "Left out: " + "; ".join(f"{listing(own, _MOST_COLUMNS)} ({why})" for why, own in names.items())
+    if "an identifier" in names:
+        yield "To take an identifier all the same, name it as numeric, categorical or text"
 
 
 def _counted(count: int, noun: str) -> str:

@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import IO
 from zipfile import ZipFile, is_zipfile
 
 import numpy as np
@@ -27,6 +28,13 @@ from .source import Contents, Masks, adjacency_of, checked_csr, reading
 # How a CSR matrix's arrays are named: adj_data, adj_matrix.data and so on.
 _CSR_SPELLINGS = ("_", "_matrix.", "_matrix_")
 _CSR_PARTS = ("data", "indices", "indptr")
+_ENTRIES_AT_ONCE = 1 << 22
+_MOST_STRETCHES = 2  # since to seek one is to unpack all before it
+
+
+def _header(member: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
+    is_old = npy.read_magic(member) == (1, 0)
+    return (npy.read_array_header_1_0 if is_old else npy.read_array_header_2_0)(member)
 
 
 class _Archive:
@@ -41,8 +49,7 @@ class _Archive:
         if key not in self.keys:
             raise ValueError(f"it has no array named {key}")
         with self.members.open(f"{key}.npy") as member:
-            old = npy.read_magic(member) == (1, 0)
-            shape, _, dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(member)
+            shape, _, dtype = _header(member)
         return shape, dtype
 
     def check_fits(self, key: str) -> None:
@@ -61,6 +68,31 @@ class _Archive:
         if (dtype := self.header(key)[1]).kind not in "biuf":
             raise ValueError(f"{key} must hold real numbers, not {dtype}")
         return self._array(key)
+
+    def rows(self, key: str, transposed: bool) -> Iterator[np.ndarray]:
+        """Blocks of a matrix's rows, or of its columns as rows."""
+        self.check_fits(key)
+        with ExitStack() as stack:
+            member = stack.enter_context(self.members.open(f"{key}.npy"))
+            shape, by_column, dtype = _header(member)
+            if dtype.kind not in "biuf":
+                raise ValueError(f"{key} must hold real numbers, not {dtype}")
+            count, width = shape[::-1] if transposed else shape
+            start, streams = member.tell(), [member]
+            if by_column != transposed:  # each column is a stretch of the file, read beside the others
+                if width > _MOST_STRETCHES:
+                    yield self[key].T if transposed else self[key]
+                    return
+                for column in range(1, width):
+                    streams.append(stack.enter_context(self.members.open(f"{key}.npy")))
+                    streams[-1].seek(start + column * count * dtype.itemsize)
+            step = max(1, _ENTRIES_AT_ONCE // max(width, 1))
+            for rows in (min(step, count - done) for done in range(0, count, step)):
+                size = rows * width // len(streams) * dtype.itemsize
+                parts = [stream.read(size) for stream in streams]
+                if any(len(part) < size for part in parts):
+                    raise ValueError(f"{key} is cut short")
+                yield np.column_stack([np.frombuffer(part, dtype).reshape(rows, -1) for part in parts])
 
     def names(self, key: str) -> tuple[Name, ...] | None:
         """None unless they are a plain list of text or numbers."""

@@ -3,21 +3,27 @@
 Only raw/ and the CSV files of split/ are read. The pickles that OGB's own loader leaves are never opened.
 """
 
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from ..core.scratch import scratch_tensor
+from .buckets import keys_of, mapped_graph
 from .dataset import as_labels
-from .limits import check_size, check_unpacked
+from .features import identity
+from .limits import check_limit, check_size, check_unpacked
 from .npz import open_archive
-from .source import Contents, Masks, adjacency_of, reading
+from .source import Contents, Masks, Source, adjacency_of, check_ends, reading
 
 _SETS = ("train", "valid", "test")
 _HETEROGENEOUS = ("triplet-type-list", "num-node-dict", "edge_index_dict")
 _RAW = ("edge", "num-edge-list", "num-node-list", "node-feat", "node-label", "data", *_HETEROGENEOUS)
 _SUFFIXES = (".csv.gz", ".csv", ".npz")
+_BYTES_OF_AN_EDGE = 4  # in a compressed file, about
 _BLOCK = 2**22  # bytes of text parsed at once
 
 
@@ -30,8 +36,53 @@ def ogb_files(folder: Path) -> list[Path]:
     return files and [*files, *split.glob("*/*.csv*")]
 
 
+class _Raw(NamedTuple):
+    """The large arrays come as blocks of rows, so that neither need be held whole."""
+
+    labels: Tensor
+    edges: Iterator[np.ndarray]  # [·, 2]
+    expected_edges: int
+    features: Iterator[np.ndarray] | None
+    masks: Masks = (None, None, None)
+
+
 def read_ogb(folder: Path) -> Contents:
-    """`folder` is the dataset's, or its raw/. The labels come first, as they may rule the rest out."""
+    """`folder` is the dataset's, or its raw/."""
+    labels, blocks, _, rows, masks = _opened(folder)
+    features = _filled(rows, len(labels), lambda shape: torch.empty(shape, dtype=torch.float32, device="cpu"))
+    edges = np.concatenate(
+        [np.empty((0, 2), np.int32), *(block.astype(np.int32, copy=False) for block in blocks)]
+    )
+    return Contents(
+        adjacency_of(edges[:, 0], edges[:, 1], len(labels)),
+        None if features is None else features.numpy(),
+        labels,
+        masks,
+    )
+
+
+def map_ogb(folder: Path, directed: bool, scratch: Path) -> Source:
+    """The same with the edges and the features in nameless files under `scratch`. Features stay dense."""
+    labels, blocks, expected, rows, masks = _opened(folder)
+    x = _filled(rows, len(labels), lambda shape: scratch_tensor(shape, torch.float32, scratch))
+    graph = mapped_graph((keys_of(*block.T) for block in blocks), len(labels), expected, directed, scratch)
+    details: dict[str, Any] = {
+        "name": None,
+        "reading": {"keys": None, "features": "graph", "directed": directed},
+    }
+    if x is None:
+        x, details["feature_names"], details["reading"]["features"] = (
+            identity(len(labels)),
+            tuple(range(len(labels))),
+            "identity",
+        )
+    with reading(folder):
+        check_limit(int(labels.max()) + 1, "classes")
+    return Source(graph, x, labels, masks, details)
+
+
+def _opened(folder: Path) -> _Raw:
+    """The labels come first, as they may rule the rest out."""
     raw, split = _parts(folder)
     present = {file.name.partition(".")[0] for file in raw.iterdir()}
     with reading(folder):
@@ -45,13 +96,24 @@ def read_ogb(folder: Path) -> Contents:
     return contents._replace(masks=_read_splits(split, len(contents.labels)))
 
 
+def _filled(
+    blocks: Iterator[np.ndarray] | None, nodes: int, new: Callable[[tuple[int, int]], Tensor]
+) -> Tensor | None:
+    x, done = None, 0
+    for block in blocks or ():
+        x = new((nodes, block.shape[1])) if x is None else x
+        with np.errstate(over="ignore"):  # infinities are refused later, by position
+            x.numpy()[done : (done := done + len(block))] = block
+    return x
+
+
 def _parts(folder: Path) -> tuple[Path, Path]:
     if (folder / "raw").is_dir():
         return folder / "raw", folder / "split"
     return folder, (folder.resolve().parent if folder.resolve().name == "raw" else folder) / "split"
 
 
-def _read_text(raw: Path) -> Contents:
+def _read_text(raw: Path) -> _Raw:
     with reading(path := _csv(raw, "num-node-list")):
         num_nodes = _only_count(_table(path, np.int64, width=1))
         check_size(num_nodes, "nodes")
@@ -59,34 +121,63 @@ def _read_text(raw: Path) -> Contents:
         labels = _labels(_table(path, np.float64), num_nodes)
     features = num_edges = None
     if (path := _csv(raw, "node-feat")).exists():
-        with reading(path):
-            features = _features(_table(path, np.float32), num_nodes)
+        features = _features(path, _blocks(path, np.float32), num_nodes)
     if (path := _csv(raw, "num-edge-list")).exists():
         with reading(path):
             num_edges = _only_count(_table(path, np.int64, width=1))
     with reading(path := _csv(raw, "edge")):
-        edges = _table(path, np.int32, width=2)
-        if num_edges not in (None, len(edges)):
-            raise ValueError(f"it has {len(edges):,} edges, but num-edge-list says {num_edges:,}")
-        return Contents(adjacency_of(edges[:, 0], edges[:, 1], num_nodes), features, labels)
+        expected = path.stat().st_size // _BYTES_OF_AN_EDGE
+    return _Raw(
+        labels, _edges(path, _blocks(path, np.int32, width=2), num_nodes, num_edges), expected, features
+    )
 
 
-def _read_binary(raw: Path) -> Contents:
-    graph_path, labels_path = raw / "data.npz", raw / "node-label.npz"
-    with reading(graph_path), open_archive(graph_path) as archive:
+def _read_binary(raw: Path) -> _Raw:
+    path, labels_path = raw / "data.npz", raw / "node-label.npz"
+    with reading(path), open_archive(path) as archive:
         num_nodes = _only_count(archive["num_nodes_list"])
         check_size(num_nodes, "nodes")
     with reading(labels_path), open_archive(labels_path) as archive:
         labels = _labels(archive["node_label"], num_nodes)
-    with reading(graph_path), open_archive(graph_path, any_size=True) as archive:
-        edges = archive["edge_index"]
-        if edges.ndim != 2 or len(edges) != 2 or edges.dtype.kind not in "iu":
-            found = f"{edges.dtype} {list(edges.shape)}"
-            raise ValueError(f"edge_index must be integers of shape [2, edges], not {found}")
-        adjacency = adjacency_of(edges[0], edges[1], num_nodes)
-        del edges
-        features = _features(archive["node_feat"], num_nodes) if "node_feat" in archive.keys else None
-    return Contents(adjacency, features, labels)
+    with reading(path), open_archive(path) as archive:
+        shape, dtype = archive.header("edge_index")
+        if len(shape) != 2 or shape[0] != 2 or dtype.kind not in "iu":
+            raise ValueError(f"edge_index must be integers of shape [2, edges], not {dtype} {list(shape)}")
+        has_features = "node_feat" in archive.keys
+        if has_features and (len(found := archive.header("node_feat")[0]) != 2 or found[0] != num_nodes):
+            raise ValueError(f"there are {num_nodes:,} nodes, but features of shape {list(found)}")
+
+    def rows(key: str, transposed: bool) -> Iterator[np.ndarray]:
+        with open_archive(path, any_size=True) as own:
+            yield from own.rows(key, transposed)
+
+    features = _features(path, rows("node_feat", False), num_nodes) if has_features else None
+    return _Raw(labels, _edges(path, rows("edge_index", True), num_nodes, None), shape[1], features)
+
+
+def _edges(
+    path: Path, blocks: Iterator[np.ndarray], nodes: int, promised: int | None
+) -> Iterator[np.ndarray]:
+    with reading(path):
+        count = 0
+        for block in blocks:
+            check_ends(block.ravel(), nodes)
+            count += len(block)
+            yield block
+        if promised not in (None, count):
+            raise ValueError(f"it has {count:,} edges, but num-edge-list says {promised:,}")
+
+
+def _features(path: Path, blocks: Iterator[np.ndarray], nodes: int) -> Iterator[np.ndarray]:
+    with reading(path):
+        rows, width = 0, 0
+        for block in blocks:
+            rows, width = rows + len(block), block.shape[1]
+            check_limit(width, "features")
+            if rows <= nodes:
+                yield block
+        if rows != nodes:
+            raise ValueError(f"there are {nodes:,} nodes, but features of shape {[rows, width]}")
 
 
 def _only_count(counts: np.ndarray) -> int:
@@ -101,12 +192,6 @@ def _labels(labels: np.ndarray, num_nodes: int) -> Tensor:
             f"it is multi-label, with {labels.shape[1]:,} tasks, and graphuq takes one class a node"
         )
     return as_labels(torch.from_numpy(labels), num_nodes, "the labels")
-
-
-def _features(features: np.ndarray, num_nodes: int) -> np.ndarray:
-    if features.ndim != 2 or len(features) != num_nodes:
-        raise ValueError(f"there are {num_nodes:,} nodes, but features of shape {list(features.shape)}")
-    return features
 
 
 def _read_splits(split: Path, num_nodes: int) -> Masks:
@@ -138,7 +223,11 @@ def _csv(folder: Path, name: str) -> Path:
 
 
 def _table(path: Path, dtype: type[np.number], width: int | None = None) -> np.ndarray:
-    """Numbers without a header, parsed block by block. Among floats, a missing one is NaN."""
+    return np.concatenate(list(_blocks(path, dtype, width)) or [np.empty((0, width or 1), dtype)])
+
+
+def _blocks(path: Path, dtype: type[np.number], width: int | None = None) -> Iterator[np.ndarray]:
+    """Rows of numbers without a header. Among floats, a missing one is NaN."""
     import pyarrow as pa
     from pyarrow import csv
 
@@ -146,7 +235,7 @@ def _table(path: Path, dtype: type[np.number], width: int | None = None) -> np.n
     layout = csv.ReadOptions(use_threads=False, block_size=_BLOCK, autogenerate_column_names=True)
     with pa.input_stream(path) as stream:
         if not stream.read(_BLOCK).strip():
-            return np.empty((0, width or 1), dtype)
+            return
     with csv.open_csv(path, layout) as reader:
         names = reader.schema.names
     if width not in (None, len(names)):
@@ -154,11 +243,9 @@ def _table(path: Path, dtype: type[np.number], width: int | None = None) -> np.n
     types = csv.ConvertOptions(column_types=dict.fromkeys(names, pa.from_numpy_dtype(dtype)))
     if np.issubdtype(dtype, np.integer):
         types.null_values = []
-    blocks, size, packed = [], 0, path.stat().st_size
+    size, packed = 0, path.stat().st_size
     with csv.open_csv(path, layout, convert_options=types) as reader:
         for batch in reader:
-            blocks.append(
-                np.column_stack([column.to_numpy(zero_copy_only=False) for column in batch.columns])
-            )
-            check_unpacked(size := size + blocks[-1].nbytes, packed)
-    return np.concatenate(blocks)
+            block = np.column_stack([column.to_numpy(zero_copy_only=False) for column in batch.columns])
+            check_unpacked(size := size + block.nbytes, packed)
+            yield block

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import hashlib
 import json
 import re
 import secrets
@@ -22,10 +23,10 @@ from .stored_graph import graph_from_parts, graph_parts
 
 _INDEX, _COLUMNS = "index.json", "columns.arrow"
 _CONTENTS = re.compile(r"contents-[0-9a-f]{16}")
-_PER_NODE = ("y", "train_mask", "val_mask", "test_mask", "calibration_mask", "row_order")
+PER_NODE = ("y", "train_mask", "val_mask", "test_mask", "calibration_mask", "row_order")
 _NAMES = ("ids", "class_names", "feature_names")
 _FACTS = ("name", "reading", "drawn_validation")
-_SPARSE_X = ("x_offsets", "x_columns", "x_values")
+SPARSE_X = ("x_offsets", "x_columns", "x_values")
 
 
 def _list_version_1(folder: Path, manifest: dict[str, Any]) -> dict[str, Checksums]:
@@ -51,6 +52,7 @@ class SavedDataset:
 
     def __init__(self, stored: Stored):
         self._files = {file.path.name: file for file in stored.files.values()}
+        self.contents = hashlib.sha256(str([own.checksums for own in self._files.values()]).encode()).digest()
         self.arrays = [name.removesuffix(".npy") for name in self._files if name.endswith(".npy")]
 
     def index(self) -> dict[str, Any]:
@@ -89,6 +91,10 @@ def is_saved(folder: Path) -> bool:
     return bool(_FOLDER.parts(folder)) or _FOLDER.has_manifest(folder)
 
 
+def check_destination(folder: Path) -> None:
+    _FOLDER.check_destination(folder)
+
+
 def saved_files(folder: Path) -> list[Path]:
     """The dataset's own files, or none if `folder` holds no saved dataset."""
     if not is_saved(folder):
@@ -100,18 +106,24 @@ def saved_files(folder: Path) -> list[Path]:
     return files
 
 
-def write_fields(folder: Path, fields: Mapping[str, Any]) -> None:
-    """Save the fields of a `Dataset`."""
+def stored_parts(fields: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    """The index and the arrays, for the fields of a `Dataset`."""
     facts, tensors = graph_parts(fields["graph"])
     x = fields["x"].detach()
     if x.is_sparse_csr:
-        tensors |= dict(zip(_SPARSE_X, (x.crow_indices(), x.col_indices(), x.values()), strict=True))
+        tensors |= dict(zip(SPARSE_X, (x.crow_indices(), x.col_indices(), x.values()), strict=True))
     else:
         tensors["x"] = x
-    tensors |= {field: fields[field] for field in _PER_NODE if fields[field] is not None}
+    tensors |= {field: fields[field] for field in PER_NODE if fields[field] is not None}
     index = {"graph": facts, "features": x.shape[1], **{field: fields.get(field) for field in _FACTS}}
-    index |= {field: list(map(as_name, fields[field])) for field in _NAMES if fields[field] is not None}
+    return index | {
+        field: list(map(as_name, fields[field])) for field in _NAMES if fields[field] is not None
+    }, tensors
 
+
+def write_fields(folder: Path, fields: Mapping[str, Any]) -> None:
+    """Save the fields of a `Dataset`."""
+    index, tensors = stored_parts(fields)
     contents, text = f"contents-{secrets.token_hex(8)}", f"{json.dumps(index)}\n".encode()
     writers: dict[str, Any] = {f"{contents}/{_INDEX}": lambda file: file.write(text)}
     for name, tensor in tensors.items():
@@ -140,7 +152,7 @@ def read_fields(folder: Path) -> dict[str, Any]:
             index, tensors = saved.index(), {name: saved.tensor(name) for name in saved.arrays}
             graph, columns = graph_from_parts(index["graph"], tensors), saved.columns()
             if (x := tensors.get("x")) is None:
-                offsets, indices, values = (tensors[part] for part in _SPARSE_X)
+                offsets, indices, values = (tensors[part] for part in SPARSE_X)
                 if not (offsets.dtype == indices.dtype and indices.dtype in (torch.int32, torch.int64)):
                     raise ValueError("x_offsets and x_columns must both be int32 or both int64")
                 x = sparse_features(offsets, indices, values, (graph.num_nodes, index["features"]))
@@ -148,5 +160,5 @@ def read_fields(folder: Path) -> dict[str, Any]:
         fields = {"graph": graph, "x": x, "columns": columns, **{field: facts[field] for field in _FACTS}}
     except KeyError as error:
         raise ValueError(f"it is damaged: it lacks {error}") from None
-    fields |= {field: tensors.get(field) for field in _PER_NODE}
+    fields |= {field: tensors.get(field) for field in PER_NODE}
     return fields | {field: tuple(index[field]) for field in _NAMES if field in index}

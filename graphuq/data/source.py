@@ -174,12 +174,16 @@ def checked_sparse(matrix: Any, what: str) -> scipy.sparse.csr_array:
     return checked_csr(matrix.data, matrix.indices, matrix.indptr, matrix.shape, what)
 
 
+def check_ends(ends: np.ndarray, num_nodes: int) -> None:
+    if len(ends) and (ends.min() < 0 or ends.max() >= num_nodes):
+        first = ((ends < 0) | (ends >= num_nodes)).argmax()
+        raise ValueError(f"an edge names node {ends[first]}, outside 0 to {num_nodes - 1}")
+
+
 def adjacency_of(sources: np.ndarray, targets: np.ndarray, num_nodes: int) -> scipy.sparse.csr_array:
     """The adjacency matrix of these edges, without duplicates or self-loops."""
-    for ends in (sources, targets):
-        if len(ends) and (ends.min() < 0 or ends.max() >= num_nodes):
-            first = ((ends < 0) | (ends >= num_nodes)).argmax()
-            raise ValueError(f"an edge names node {ends[first]}, outside 0 to {num_nodes - 1}")
+    check_ends(sources, num_nodes)
+    check_ends(targets, num_nodes)
     pairs = sources.astype(np.int32, copy=False), targets.astype(np.int32, copy=False)
     adjacency = scipy.sparse.csr_array((sources != targets, pairs), (num_nodes, num_nodes))
     adjacency.eliminate_zeros()  # the loops

@@ -20,7 +20,7 @@ _SIDES = {False: "incoming", True: "outgoing"}  # by `transposed`
 _DTYPES = {str(dtype): dtype for dtype in FLOAT_DTYPES}
 
 
-class _SortedBySource(Pattern):
+class SortedBySource(Pattern):
     """Its edge list is its transposed CSR."""
 
     def __init__(self, offsets: Tensor, columns: Tensor, num_loops: int):
@@ -40,7 +40,7 @@ def graph_parts(graph: Graph) -> tuple[dict[str, Any], dict[str, Tensor]]:
     for transposed in (False,) if pattern.is_own_transpose() else (False, True):
         side = _SIDES[transposed]
         tensors[f"{side}_offsets"], tensors[f"{side}_columns"] = pattern.grouped(transposed)
-    if not isinstance(pattern, _SortedBySource):
+    if not isinstance(pattern, SortedBySource):
         source, target = pattern.source, pattern.target
         if (source[1:] < source[:-1]).any() or not torch.equal(target, pattern.grouped(True)[1]):
             tensors |= {"source": source, "target": target}
@@ -79,7 +79,7 @@ def graph_from_parts(facts: Mapping[str, Any], tensors: Mapping[str, Tensor]) ->
         source, target = (indices(end, torch.int32, edges, nodes) for end in ("source", "target"))
         pattern = Pattern(source, target, nodes, nodes, loops)
     else:
-        pattern = _SortedBySource(*outgoing, loops)
+        pattern = SortedBySource(*outgoing, loops)
 
     weight = None
     if "weight_dtype" in facts:

@@ -5,6 +5,8 @@ Each node has a hidden rank r. Its class is r mod K, and the lower its rank, the
 
 import math
 import operator
+import os
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -12,7 +14,10 @@ from torch import Tensor
 
 from ..core.checks import check_count
 from ..core.forks import fork_safe
+from ..core.scratch import scratch_tensor
 from ..graph import Graph
+from .buckets import KEYS_AT_ONCE, Buckets, keys_of, mapped_graph, reversed_keys
+from .converting import saved_as, scratch_for
 from .dataset import Dataset
 from .limits import LIMITS, MAX_SIZE
 from .splits import TRAIN_PER_CLASS, make_split
@@ -26,7 +31,15 @@ _CROWDED = 1 / 4  # with more than this share of all pairs joined, most draws wo
 
 
 @fork_safe
-def synthetic_graph(nodes: int, edges: int, features: int, classes: int, seed: int | None = 0) -> Dataset:
+def synthetic_graph(
+    nodes: int,
+    edges: int,
+    features: int,
+    classes: int,
+    seed: int | None = 0,
+    *,
+    folder: str | os.PathLike[str] | None = None,
+) -> Dataset:
     """A generated undirected graph whose classes show in both its edges and its dense features.
 
     Degrees have a power-law tail, the classes are equally large, and a node's number says nothing of either.
@@ -38,6 +51,8 @@ def synthetic_graph(nodes: int, edges: int, features: int, classes: int, seed: i
         features: The columns of `x`.
         classes: The number of classes.
         seed: Decides everything.
+        folder: Save it there and return it mapped, so that it may be larger than memory. Past 2²⁴ edges,
+            those are then other ones of the same distribution.
 
     Example:
         >>> data = gq.synthetic_graph(nodes=200, edges=800, features=8, classes=3)
@@ -62,14 +77,46 @@ def synthetic_graph(nodes: int, edges: int, features: int, classes: int, seed: i
     node_of = for_nodes.permutation(nodes).astype(np.int32)  # by rank
     labels = np.empty(nodes, np.int64)
     labels[node_of] = np.arange(nodes) % classes
-    graph = Graph(_edge_index(node_of, classes, edges // 2, for_edges), nodes)
-    x = _features(labels, classes, features, for_features)
+    place = None if folder is None else Path(folder).expanduser()
+    scratch = place and scratch_for(place)
+    if scratch and KEYS_AT_ONCE < edges <= 2 * _CROWDED * math.comb(nodes, 2):
+        graph = _mapped_graph(node_of, classes, edges // 2, for_edges, scratch)
+    else:
+        graph = Graph(_edge_index(node_of, classes, edges // 2, for_edges), nodes)
+    shape = nodes, features
+    x = (
+        scratch_tensor(shape, torch.float32, scratch)
+        if scratch
+        else torch.empty(shape, dtype=torch.float32, device="cpu")
+    )
+    _draw_features(x.numpy(), labels, classes, for_features)
 
     y, train = torch.from_numpy(labels), torch.zeros(1, nodes, dtype=torch.bool)
     for label in range(classes):
         train[0, for_nodes.choice(node_of[label::classes], TRAIN_PER_CLASS, replace=False)] = True
     reading = {"features": "graph", "directed": False}
-    return Dataset(graph, x, y, *make_split(y, train, seed=seed), reading=reading)
+    data = Dataset(graph, x, y, *make_split(y, train, seed=seed), reading=reading)
+    return data if place is None else saved_as(data, place)
+
+
+def _mapped_graph(
+    node_of: np.ndarray, classes: int, count: int, rng: np.random.Generator, scratch: Path
+) -> Graph:
+    """Draws until it has more distinct pairs than `count`, and then drops some at random."""
+    with Buckets(len(node_of), 2 * count, scratch) as pairs:  # twice, as the lower end tends to be low
+        found, success = 0, 1.0
+        while found < count:
+            draws = math.ceil(1.05 * (count - found) / success) + 16
+            for done in range(0, draws, KEYS_AT_ONCE):
+                pairs.add(_draws(min(KEYS_AT_ONCE, draws - done), node_of, classes, rng))
+            before, found = found, pairs.settle()
+            success = (1 + found - before) / draws
+        spare = np.diff(pairs.sizes().cumsum().astype(object) * (found - count) // found, prepend=0)
+        blocks = (
+            np.delete(keys, rng.choice(len(keys), extra, replace=False))
+            for keys, extra in zip(pairs.contents(), spare, strict=True)
+        )
+        return mapped_graph(blocks, len(node_of), count, False, scratch)
 
 
 def _edge_index(node_of: np.ndarray, classes: int, count: int, rng: np.random.Generator) -> Tensor:
@@ -80,7 +127,7 @@ def _edge_index(node_of: np.ndarray, classes: int, count: int, rng: np.random.Ge
     choose(forward, node_of, classes, rng)
     for start in range(0, count, _BLOCK):
         block = forward[start : start + _BLOCK]
-        backward[start : start + _BLOCK] = block << 32 | block >> 32
+        backward[start : start + _BLOCK] = reversed_keys(block)
     backward.sort()
     keys.sort(kind="stable")  # quick, as `forward` is sorted too unless the graph is crowded
     edges = np.empty((2, len(keys)), np.int32)
@@ -91,7 +138,7 @@ def _edge_index(node_of: np.ndarray, classes: int, count: int, rng: np.random.Ge
 
 def _keys(one: np.ndarray, other: np.ndarray) -> np.ndarray:
     """Each unordered pair of nodes as one number."""
-    return np.minimum(one, other).astype(np.int64) << 32 | np.maximum(one, other)
+    return keys_of(np.minimum(one, other), np.maximum(one, other))
 
 
 def _class_sizes(nodes: int, classes: int) -> np.ndarray:
@@ -103,9 +150,7 @@ def _draw_until_full(keys: np.ndarray, node_of: np.ndarray, classes: int, rng: n
     found, success = 0, 1.0
     while missing := len(keys) - found:
         draws = min(math.ceil(1.2 * missing / success) + 16, _ROUND)
-        new = np.concatenate(
-            [_draw(min(_BLOCK, draws - done), node_of, classes, rng) for done in range(0, draws, _BLOCK)]
-        )
+        new = _draws(draws, node_of, classes, rng)
         new.sort()
         new = new[np.diff(new, prepend=-1) != 0]
         if found:
@@ -116,6 +161,12 @@ def _draw_until_full(keys: np.ndarray, node_of: np.ndarray, classes: int, rng: n
         keys[found : found + len(new)] = new
         found += len(new)
         keys[:found].sort(kind="stable")  # merges the two sorted runs
+
+
+def _draws(count: int, node_of: np.ndarray, classes: int, rng: np.random.Generator) -> np.ndarray:
+    return np.concatenate(
+        [_draw(min(_BLOCK, count - done), node_of, classes, rng) for done in range(0, count, _BLOCK)]
+    )
 
 
 def _draw(count: int, node_of: np.ndarray, classes: int, rng: np.random.Generator) -> np.ndarray:
@@ -139,15 +190,13 @@ def _race(keys: np.ndarray, node_of: np.ndarray, classes: int, rng: np.random.Ge
     keys[:] = _keys(node_of[one[earliest]], node_of[other[earliest]])
 
 
-def _features(labels: np.ndarray, classes: int, features: int, rng: np.random.Generator) -> Tensor:
+def _draw_features(x: np.ndarray, labels: np.ndarray, classes: int, rng: np.random.Generator) -> None:
     """The centre of the class that a node appears to have, plus standard normal noise."""
-    disguises = rng.integers(classes, size=len(labels))
+    features, disguises = x.shape[1], rng.integers(classes, size=len(labels))
     apparent = np.where(rng.random(len(labels)) < DISGUISED, disguises, labels)
     spread = max(1, 3 / math.sqrt(features))  # a few columns must each say more
     centres = spread * rng.standard_normal((classes, features), np.float32)
-    x = np.empty((len(labels), features), np.float32)
     step = max(_BLOCK // features, 1)
     for start in range(0, len(labels), step):
         block = rng.standard_normal(dtype=np.float32, out=x[start : start + step])
         block += centres[apparent[start : start + step]]
-    return torch.from_numpy(x)

@@ -1,14 +1,17 @@
 """A table for the user, in which their own text stays text."""
 
+import contextlib
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from ..core.files import check_writable, writing
+from ..core.ranks import Ranks
 from .names import Name
 
 _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@＝＋－＠]")
+_WITH_BLANKS = {"i": "Int64", "u": "UInt64", "b": "boolean"}
 _NUMBER = re.compile(r" *[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)? *")
 
 
@@ -18,27 +21,57 @@ def check_table_path(path: Path, what: str = "predictions") -> None:
         raise ValueError(f"cannot write {path}: {what} go in a .csv, .tsv or .parquet file")
 
 
-def write_table(path: Path, frame: Any, texts: Sequence[str]) -> None:
-    """A DataFrame whose columns `texts` hold the user's names. In Parquet, mixed types become text."""
+def check_parts_folder(folder: Path) -> None:
+    if folder.suffix.lower() in (".csv", ".tsv", ".txt") or (folder.exists() and not folder.is_dir()):
+        raise ValueError(f"cannot write {folder}: each rank writes a Parquet part, so name a folder")
+
+
+def part_path(folder: Path, ranks: Ranks) -> Path:
+    check_parts_folder(folder)
+    return folder / f"part-{ranks.rank:05}-of-{ranks.size:05}.parquet"
+
+
+def remove_other_parts(part: Path) -> None:
+    """Those of another number of ranks, which a reader of the folder would take too."""
+    for other in part.parent.glob("part-?????-of-?????.parquet"):
+        if other.name.partition("-of-")[2] != part.name.partition("-of-")[2]:
+            other.unlink(missing_ok=True)
+
+
+def column_of(names: Sequence[Name], has_blanks: bool = False) -> Any:
+    """A pandas array of the names' one type, or else of objects."""
+    import pandas as pd
+
+    column, types = pd.Series(names, dtype=object), set(map(type, names)) or {int}
+    if len(types) > 1:
+        return column.array
+    column = column.infer_objects() if len(column) else column.astype("int64")
+    return (
+        column.astype(_WITH_BLANKS.get(column.dtype.kind, column.dtype)).array if has_blanks else column.array
+    )
+
+
+def write_table(path: Path, frames: Iterable[Any], texts: Sequence[str]) -> None:
+    """DataFrames, one below the other, whose columns `texts` hold the user's names."""
+    import pyarrow
+    import pyarrow.parquet
+
     suffix = path.suffix.lower()
-    with writing(path) as file:
-        if suffix == ".parquet":
-            mixed = [
-                name for name in texts if frame[name].dtype == object and _is_mixed(frame[name].dropna())
-            ]
-            frame.assign(**{name: frame[name].map(str, na_action="ignore") for name in mixed}).to_parquet(
-                file, index=False
+    with writing(path) as file, contextlib.ExitStack() as stack:
+        for index, frame in enumerate(frames):
+            if suffix != ".parquet":
+                cells = {name: frame[name].astype(object).map(_cell, na_action="ignore") for name in texts}
+                layout = {"sep": "\t" if suffix == ".tsv" else ",", "lineterminator": "\r\n"}
+                frame.assign(**cells).to_csv(file, index=False, header=not index, **layout)
+                continue
+            mixed = (name for name in texts if frame[name].dtype == object)  # Parquet holds them as text
+            frame = frame.assign(
+                **{name: frame[name].map(str, na_action="ignore").astype("string") for name in mixed}
             )
-            return
-        cells = {name: frame[name].astype(object).map(_cell, na_action="ignore") for name in texts}
-        frame.assign(**cells).to_csv(
-            file, index=False, sep="\t" if suffix == ".tsv" else ",", lineterminator="\r\n"
-        )
-
-
-def _is_mixed(names: Any) -> bool:
-    """Or has an integer that Parquet has no type for."""
-    return len(set(map(type, names))) > 1 or any(type(name) is int and abs(name) >= 2**63 for name in names)
+            table = pyarrow.Table.from_pandas(frame, preserve_index=False)
+            if not index:
+                writer = stack.enter_context(pyarrow.parquet.ParquetWriter(file, table.schema))
+            writer.write_table(table)
 
 
 def _cell(name: Name) -> str:

@@ -46,8 +46,7 @@ def model_report(
             return f"{ids[node]} (labelled {names[label]})"
         return f"{ids[node]} (predicted {names[int(prediction.label[node])]})"
 
-    assert prediction._given is not None
-    scores, likeliest = prediction._given.verdicts
+    verdicts = prediction._given and prediction._given.verdicts
     measures = {name: getattr(prediction, name) for name in (*SCORES, *MEASURES)}
     inputs = ReportInputs(
         title=f"Report on {title}",
@@ -65,7 +64,7 @@ def model_report(
         sets=prediction.prediction_set,
         coverage=coverage,
         calibrated=torch.tensor([key in calibrated for key in keys]),
-        doubts=(scores, renumbered[likeliest]),
+        doubts=(verdicts.scores, renumbered[verdicts.likeliest]) if verdicts else None,
         explain=functools.partial(explain, model, given, data, about, seed),
     )
     return render(inputs)

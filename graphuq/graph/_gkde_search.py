@@ -152,3 +152,31 @@ def add_near_evidence(alpha: np.ndarray, outgoing: Edges, sources: np.ndarray, o
     for node in range(len(alpha)):
         if evidence[node]:
             alpha[node] += evidence[node]
+
+
+@compiled
+def pull_words(offsets: np.ndarray, columns: np.ndarray, seen: np.ndarray, missing: np.ndarray) -> None:
+    """As `_pull`, for several words a node: clear from `missing` the bits that a row's sources have."""
+    for node in range(len(missing)):
+        for source in columns[offsets[node] : offsets[node + 1]]:
+            left = np.uint64(0)
+            for word in range(missing.shape[1]):
+                missing[node, word] &= ~seen[source, word]
+                left |= missing[node, word]
+            if not left:
+                break
+
+
+@compiled
+def credit(
+    alpha: np.ndarray,
+    fresh: np.ndarray,
+    words: np.ndarray,
+    bits: np.ndarray,
+    classes: np.ndarray,
+    terms: np.ndarray,
+) -> None:
+    """`alpha[:, classes[i]] += terms[i]` for each of `bits[i]` that is set in `fresh[:, words[i]]`."""
+    for node in range(len(alpha)):
+        for run in range(len(words)):
+            alpha[node, classes[run]] += terms[run] * _popcount(fresh[node, words[run]] & bits[run])

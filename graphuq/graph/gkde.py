@@ -3,6 +3,7 @@
 import math
 import operator
 import warnings
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Literal
@@ -87,20 +88,7 @@ def gkde_prior(
     alpha = np.ones((graph.num_nodes, num_classes), np.float32)
     if len(sources):
         by_class = np.lexsort((sources, classes))
-        search = _Search(graph, sources[by_class], classes[by_class], float(sigma))
-        count = search.affordable_samples() if samples == "auto" else samples
-        if count == "all" or count >= search.largest_class:
-            search.add_exact(alpha)
-        else:
-            if samples == "auto":
-                warnings.warn(
-                    f"the exact GKDE prior of {len(sources):,} labelled nodes would take long on this graph, "
-                    f"so its terms beyond one hop are estimated from {count:,} nodes of each class. "
-                    'Called directly, gkde_prior(..., samples="all") is exact',
-                    stacklevel=2,
-                )
-            seed = int(torch.randint(2**62, ())) if seed is None else operator.index(seed)
-            search.add_estimate(alpha, int(count), np.random.default_rng(seed % 2**64))
+        _WholeSearch(graph, sources[by_class], classes[by_class], float(sigma)).add(alpha, samples, seed)
     return torch.from_numpy(alpha).to(graph.device)
 
 
@@ -122,36 +110,64 @@ def _kernel(sigma: float, largest_class: int, num_nodes: int) -> np.ndarray:
     return np.exp(-0.5 * np.square(np.arange(int(min(reach, num_nodes - 1)) + 1) / sigma))
 
 
-class _Search:
-    """From `sources`, which are sorted by class. Only its methods import numba."""
+class Search(ABC):
+    """From `sources`, which are sorted by class: which of them to search from, and what each adds."""
 
-    def __init__(self, graph: Graph, sources: np.ndarray, classes: np.ndarray, sigma: float):
-        from ._gkde_search import Edges
-
-        self.sources, self.classes = sources, classes
-        self.num_nodes, self.num_edges = graph.num_nodes, graph.num_edges
-        self.incoming, self.outgoing = (
-            Edges(offsets.cpu().numpy().view(np.uint64), columns.cpu().numpy().view(np.uint32))
-            for offsets, columns in map(graph.adjacency.pattern.grouped, (False, True))
-        )
+    def __init__(self, sources: np.ndarray, classes: np.ndarray, sigma: float, nodes: int, edges: int):
+        self.sources, self.classes, self.num_nodes, self.num_edges = sources, classes, nodes, edges
         self.sizes = np.bincount(classes)
         self.largest_class = int(self.sizes.max())
         # Evidence is summed in fixed point, as finely as int64 allows, so the order of sums cannot matter.
         self.unit = 2.0 ** (self.largest_class.bit_length() - 63)
         self.kernel = np.rint(_kernel(sigma, self.largest_class, self.num_nodes) / self.unit).astype(np.int64)
 
-    def affordable_samples(self) -> int:
+    def add(self, alpha: np.ndarray, samples: int | str, seed: int | None) -> None:
+        count = self._affordable_samples() if samples == "auto" else samples
+        if isinstance(count, str) or count >= self.largest_class:
+            self._add(alpha, self.sources, self.classes, self.kernel, np.full(len(self.sizes), self.unit))
+            return
+        if samples == "auto":
+            warnings.warn(
+                f"the exact GKDE prior of {len(self.sources):,} labelled nodes would take long on this "
+                f"graph, so its terms beyond one hop are estimated from {count:,} nodes of each class. "
+                'Called directly, gkde_prior(..., samples="all") is exact',
+                stacklevel=3,
+            )
+        seed = int(torch.randint(2**62, ())) if seed is None else operator.index(seed)
+        self._add_estimate(alpha, int(count), np.random.default_rng(seed % 2**64))
+
+    @abstractmethod
+    def _out_degrees(self) -> np.ndarray:
+        """Of the sources."""
+
+    @abstractmethod
+    def _work(self, word: np.ndarray) -> int:
+        """The nodes that a search from these 64 reaches, and the edges that leave them."""
+
+    @abstractmethod
+    def _add_near(self, alpha: np.ndarray, one_hop: float) -> None:
+        """What all sources give to themselves and to their neighbours."""
+
+    @abstractmethod
+    def _add(
+        self,
+        alpha: np.ndarray,
+        sources: np.ndarray,
+        classes: np.ndarray,
+        kernel: np.ndarray,
+        scales: np.ndarray,
+    ) -> None:
+        """Each class's evidence times its scale."""
+
+    def _affordable_samples(self) -> int:
         """The most nodes that each class may search from. Work is counted, never timed."""
-        from ._gkde_search import WORD, spread_evidence
+        from ._gkde_search import WORD
 
         words, work = math.ceil(len(self.sources) / WORD), self.num_nodes + self.num_edges
         if words * work <= AFFORDABLE_WORK or self.largest_class <= FEWEST_SAMPLES:
             return self.largest_class
         # On a road map or a mesh, a search ends long before it has seen the graph. One word finds that out.
-        trial = self.sources[np.arange(WORD) * len(self.sources) // WORD]
-        unused = np.zeros((self.num_nodes, 1), np.int64)
-        nothing = np.zeros_like(self.kernel)
-        work = spread_evidence(self.outgoing, self.incoming, trial, np.zeros_like(trial), nothing, unused)
+        work = self._work(self.sources[np.arange(WORD) * len(self.sources) // WORD])
         searches = WORD * (AFFORDABLE_WORK // work)
         if searches >= len(self.sources):
             return self.largest_class
@@ -160,29 +176,51 @@ class _Search:
         shares = (searches - (sizes.cumsum() - sizes)) // np.arange(len(sizes), 0, -1)
         return max(int(shares.max()), FEWEST_SAMPLES)
 
-    def add_exact(self, alpha: np.ndarray) -> None:
-        self._add(alpha, self.sources, self.classes, self.kernel, np.full(len(self.sizes), self.unit))
-
-    def add_estimate(self, alpha: np.ndarray, samples: int, rng: np.random.Generator) -> None:
+    def _add_estimate(self, alpha: np.ndarray, samples: int, rng: np.random.Generator) -> None:
         """The near terms, few and large, come from every source, and the far ones from a sample."""
-        from ._gkde_search import add_near_evidence
-
-        one_hop = self.unit * self.kernel[1] if len(self.kernel) > 1 else 0.0
+        self._add_near(alpha, self.unit * self.kernel[1] if len(self.kernel) > 1 else 0.0)
         drawn = []
-        for label, members in enumerate(np.split(self.sources, self.sizes.cumsum()[:-1])):
-            if len(members):
-                add_near_evidence(alpha[:, label], self.outgoing, members, one_hop)
-                drawn.append(self._sample(members, min(samples, len(members)), rng))
+        for members, degrees in zip(*map(self._by_class, (self.sources, self._out_degrees())), strict=True):
+            if count := min(samples, len(members)):
+                # Evenly spaced by degree, so hubs get their share. A random start gives all one chance.
+                places = (rng.integers(len(members)) + np.arange(count) * len(members)) // count
+                drawn.append(members[degrees.argsort(kind="stable")[places]])
         counts = self.sizes.clip(max=samples)
         far = np.where(np.arange(len(self.kernel)) > 1, self.kernel, 0)
         classes = np.arange(len(counts)).repeat(counts)
         self._add(alpha, np.concatenate(drawn), classes, far, self.unit * self.sizes / counts.clip(min=1))
 
-    def _sample(self, members: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-        """Evenly spaced by degree, so hubs get their share. The random start gives each the same chance."""
-        degrees = self.outgoing.offsets[members + 1] - self.outgoing.offsets[members]
-        places = (rng.integers(len(members)) + np.arange(count) * len(members)) // count
-        return members[degrees.argsort(kind="stable")[places]]
+    def _by_class(self, values: np.ndarray) -> list[np.ndarray]:
+        return np.split(values, self.sizes.cumsum()[:-1])
+
+
+class _WholeSearch(Search):
+    """Only its methods import numba."""
+
+    def __init__(self, graph: Graph, sources: np.ndarray, classes: np.ndarray, sigma: float):
+        from ._gkde_search import Edges
+
+        super().__init__(sources, classes, sigma, graph.num_nodes, graph.num_edges)
+        self.incoming, self.outgoing = (
+            Edges(offsets.cpu().numpy().view(np.uint64), columns.cpu().numpy().view(np.uint32))
+            for offsets, columns in map(graph.adjacency.pattern.grouped, (False, True))
+        )
+
+    def _out_degrees(self) -> np.ndarray:
+        return self.outgoing.offsets[self.sources + 1] - self.outgoing.offsets[self.sources]
+
+    def _work(self, word: np.ndarray) -> int:
+        from ._gkde_search import spread_evidence
+
+        unused, nothing = np.zeros((self.num_nodes, 1), np.int64), np.zeros_like(self.kernel)
+        return spread_evidence(self.outgoing, self.incoming, word, np.zeros_like(word), nothing, unused)
+
+    def _add_near(self, alpha: np.ndarray, one_hop: float) -> None:
+        from ._gkde_search import add_near_evidence
+
+        for label, members in enumerate(self._by_class(self.sources)):
+            if len(members):
+                add_near_evidence(alpha[:, label], self.outgoing, members, one_hop)
 
     def _add(
         self,
@@ -192,7 +230,7 @@ class _Search:
         kernel: np.ndarray,
         scales: np.ndarray,
     ) -> None:
-        """Add each class's evidence times its scale. Threads share the sources in runs of whole words."""
+        """Threads share the sources in runs of whole words."""
         from ._gkde_search import add_scaled, spread_evidence
 
         runs = list(self._runs(classes))

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ..core.ramps import Epoch
 from ..data import Dataset
+from ..graph.shards import share_of
 from ..ops import Uncertainty, UncertaintyAccumulator
 from ..recipe import Recipe
 
@@ -19,6 +20,7 @@ class Targets(NamedTuple):
     labels: Tensor  # of those nodes
     all_labels: Tensor  # of every node, with −1 for the others
     prior: Tensor | None = None  # [N, K]
+    totals: tuple[int, int] | None = None  # where these are a shard's: the graph's training nodes, and all
 
 
 class Picks(NamedTuple):
@@ -29,7 +31,10 @@ class Picks(NamedTuple):
 
 
 class Head(ABC):
-    """`out` is a backbone's [N, K], and `teacher` holds log-probabilities of the same shape."""
+    """`out` is a backbone's [N, K], and `teacher` holds log-probabilities of the same shape.
+
+    A shard's loss is its terms of the whole graph's.
+    """
 
     settings: ClassVar[frozenset[str]] = frozenset()  # the fields of the recipe that it reads
     reads_magnitude: ClassVar[bool] = False  # adding one number to a whole row changes its meaning
@@ -39,7 +44,9 @@ class Head(ABC):
 
     def targets(self, data: Dataset, classes: int) -> Targets:
         nodes = data.train_mask.nonzero()[:, 0]
-        return Targets(nodes, data.y[nodes], torch.where(data.train_mask, data.y, -1))
+        share = share_of(data.graph)
+        totals = None if share.is_whole else (share.count(len(nodes)), share.total)
+        return Targets(nodes, data.y[nodes], torch.where(data.train_mask, data.y, -1), totals=totals)
 
     @abstractmethod
     def loss(self, out: Tensor, targets: Targets, epoch: Epoch, teacher: Tensor | None = None) -> Tensor: ...

@@ -8,6 +8,7 @@ from graphuq_kernels.spec import LossWeights, Number
 from ..core.ramps import Epoch, ramp
 from ..data import Dataset
 from ..graph.gkde import gkde_prior
+from ..graph.shards.prior import sharded_prior
 from ..ops import Uncertainty, UncertaintyAccumulator
 from ..ops.losses import dirichlet_loss, dirichlet_loss_and_gradient
 from ..recipe import names
@@ -22,16 +23,17 @@ class Dirichlet(Head):
         targets = super().targets(data, classes)
         if self.recipe.prior_weight == 0:
             return targets
-        return targets._replace(prior=gkde_prior(data.graph, *targets[:2], classes, self.recipe.sigma))
+        prior_of = gkde_prior if targets.totals is None else sharded_prior
+        return targets._replace(prior=prior_of(data.graph, *targets[:2], classes, self.recipe.sigma))
 
     def loss(self, out: Tensor, targets: Targets, epoch: Epoch, teacher: Tensor | None = None) -> Tensor:
-        return dirichlet_loss(out, self._weights(out, targets, epoch), *targets[2:], teacher).sum()
+        return dirichlet_loss(out, self._weights(out, targets, epoch), *targets[2:4], teacher).sum()
 
     def loss_and_gradient(
         self, out: Tensor, targets: Targets, epoch: Epoch, teacher: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
         weights = self._weights(out, targets, epoch)
-        losses, gradient = dirichlet_loss_and_gradient(out, weights, *targets[2:], teacher)
+        losses, gradient = dirichlet_loss_and_gradient(out, weights, *targets[2:4], teacher)
         return losses.sum(), gradient
 
     def batch_loss(
@@ -62,10 +64,11 @@ class Dirichlet(Head):
         return measures.dissonance, measures.vacuity
 
     def _weights(self, out: Tensor, targets: Targets, epoch: Epoch) -> LossWeights:
+        training, nodes = targets.totals or (len(targets.nodes), len(out))
         return LossWeights(
-            risk=1 / len(targets.nodes),
-            prior=self.recipe.prior_weight / len(out),
-            teacher=self._teacher_weight(epoch) / out.numel(),
+            risk=1 / training,
+            prior=self.recipe.prior_weight / nodes,
+            teacher=self._teacher_weight(epoch) / (nodes * out.shape[1]),
         )
 
     def _teacher_weight(self, epoch: Epoch) -> Number:

@@ -17,7 +17,10 @@ class Softmax(Head):
             raise ValueError("a teacher and a prior need head='dirichlet'")
 
     def loss(self, out: Tensor, targets: Targets, epoch: Epoch, teacher: Tensor | None = None) -> Tensor:
-        return cross_entropy(out.index_select(0, targets.nodes), targets.labels)
+        logits = out.index_select(0, targets.nodes)
+        if targets.totals is None:
+            return cross_entropy(logits, targets.labels)
+        return cross_entropy(logits, targets.labels, reduction="sum") / targets.totals[0]
 
     def loss_and_gradient(
         self, out: Tensor, targets: Targets, epoch: Epoch, teacher: Tensor | None = None

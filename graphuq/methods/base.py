@@ -14,6 +14,7 @@ from ..core.keys import Key
 from ..data import Dataset
 from ..graph import Graph
 from ..graph.sampling import Sampler
+from ..graph.shards.parts import Ranges
 from ..nn.modes import seeded
 from ..ops import Uncertainty
 from ..ops.features import Features
@@ -51,6 +52,7 @@ class Method(ABC):
     is_random = True  # and they may differ
     stops_early = True  # validation nodes choose the epoch
     cross_validates = False  # where there are none
+    has_ranges = False  # one process can predict a range of nodes at a time
     calibration_samples = 32  # at most
 
     def __init__(self, recipe: Recipe, factory: Factory | None = None):
@@ -113,6 +115,16 @@ class Method(ABC):
             f"batch_size and fanout do not apply to {self.title or f'a {self.recipe.backbone} backbone'}: "
             "name a model such as s-bgcn-t-k"
         )
+
+    def why_not_sharded(self) -> str | None:
+        """None if ranks can each hold a range of the nodes."""
+        return f"{self.title or f'a {self.recipe.backbone} backbone'} needs the whole graph"
+
+    def measure_ranges(
+        self, network: Any, ranges: Ranges, scaler: Any, key: Key, samples: int
+    ) -> Uncertainty:
+        """`measure`, a range of nodes at a time, for a method that `has_ranges`."""
+        raise NotImplementedError
 
     def sampler(self, graph: Graph, hops: tuple[int, ...], device: torch.device) -> Sampler:
         """For what `per_hop` gave."""

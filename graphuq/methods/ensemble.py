@@ -3,6 +3,8 @@
 From "Simple and Scalable Predictive Uncertainty Estimation using Deep Ensembles".
 """
 
+from collections.abc import Iterable
+from itertools import starmap
 from typing import Any
 
 import torch
@@ -15,6 +17,7 @@ from ..core.keys import Key
 from ..data import Dataset
 from ..graph import Graph
 from ..graph.sampling import Sampler
+from ..graph.shards.parts import Part, Ranges
 from ..ops import Uncertainty, UncertaintyAccumulator
 from ..recipe import Recipe
 from ..training.loop import History
@@ -27,6 +30,7 @@ _AS_ITS_MEMBER = (
     "bag_of_words",
     "ignores_weights",
     "has_hidden",
+    "has_ranges",
     "samples",
     "is_random",
     "stops_early",
@@ -69,18 +73,25 @@ class Ensemble(Method):
     def measure(
         self, network: Any, inputs: Inputs, key: Key, samples: int, sampler: Any = None
     ) -> Uncertainty:
-        """Those of all members' samples together: the epistemic part is that within members and between."""
-        between, means = UncertaintyAccumulator(softmax=True), dict[str, Any]()
-        for index, member in enumerate(network):
-            own = self.member.measure(member, inputs, _key(key, index), samples, sampler)
-            between.update(own.probs.log())
-            for name in _MEANS:
-                if (values := getattr(own, name)) is not None:
-                    means[name] = means[name].lerp(values, 1 / (index + 1)) if index else values
-        pooled = between.result()
-        epistemic = torch.minimum(pooled.epistemic + means.get("epistemic", 0), pooled.entropy)
-        means |= {"epistemic": epistemic, "aleatoric": pooled.entropy - epistemic}
-        return Uncertainty(**vars(pooled) | means)
+        members = enumerate(network)
+        return _pooled(
+            self.member.measure(own, inputs, _key(key, index), samples, sampler) for index, own in members
+        )
+
+    def measure_ranges(
+        self, network: Any, ranges: Ranges, scaler: Any, key: Key, samples: int
+    ) -> Uncertainty:
+        members = [
+            vars(self.member.measure_ranges(own, ranges, scaler, _key(key, index), samples)).values()
+            for index, own in enumerate(network)
+        ]
+
+        def pooled(part: Part) -> tuple[Tensor | None, ...]:
+            rows = slice(part.first, part.first + part.graph.num_nodes)
+            each: Any = ([None if one is None else one[rows] for one in own] for own in members)
+            return tuple(vars(_pooled(starmap(Uncertainty, each))).values())
+
+        return Uncertainty(*ranges.map(pooled))
 
     def scores(
         self, network: ModuleList, inputs: Inputs, measures: Uncertainty, confidence: Tensor
@@ -113,6 +124,9 @@ class Ensemble(Method):
     def per_hop(self, fanout: Any) -> tuple[int, ...]:
         return self.member.per_hop(fanout)
 
+    def why_not_sharded(self) -> str | None:
+        return self.member.why_not_sharded()
+
     def sampler(self, graph: Graph, hops: tuple[int, ...], device: torch.device) -> Sampler:
         return self.member.sampler(graph, hops, device)
 
@@ -125,6 +139,20 @@ class Ensemble(Method):
 
     def findings(self, network: ModuleList) -> list[str]:
         return self.member.findings(network[0])
+
+
+def _pooled(members: Iterable[Uncertainty]) -> Uncertainty:
+    """Those of all members' samples together: the epistemic part is that within members and between."""
+    between, means = UncertaintyAccumulator(softmax=True), dict[str, Any]()
+    for index, own in enumerate(members):
+        between.update(own.probs.log())
+        for name in _MEANS:
+            if (values := getattr(own, name)) is not None:
+                means[name] = means[name].lerp(values, 1 / (index + 1)) if index else values
+    pooled = between.result()
+    epistemic = torch.minimum(pooled.epistemic + means.get("epistemic", 0), pooled.entropy)
+    means |= {"epistemic": epistemic, "aleatoric": pooled.entropy - epistemic}
+    return Uncertainty(**vars(pooled) | means)
 
 
 def _key(key: Key, member: int) -> Key:

@@ -2,14 +2,19 @@
 
 import contextlib
 import contextvars
+import functools
 from collections.abc import Callable, Iterator
 
 import torch
 from torch import Tensor
 
+from graphuq_kernels.spec import NUM_MEASURES
+
 from ..core.keys import Key
 from ..core.parallel import parallel_map
 from ..core.ranks import ALONE, Ranks
+from ..core.scratch import scratch_tensor
+from ..graph.shards.parts import Part, Ranges
 from ..ops import Uncertainty, UncertaintyAccumulator
 from ..ops.samples import for_each_sample
 
@@ -76,3 +81,25 @@ def sample_in_chunks(
     if ranks.size > 1:
         accumulator.merge_ranks()
     return accumulator.result()
+
+
+def sample_in_ranges(
+    scores: Callable[[Part, Key], Tensor],
+    ranges: Ranges,
+    key: Key,
+    samples: int,
+    new_sums: Callable[[], UncertaintyAccumulator],
+) -> Uncertainty:
+    """The same a range of nodes at a time, with the sums and the measures in mapped files."""
+    accumulators: dict[int, UncertaintyAccumulator] = {}
+    sums = None
+
+    def drawn(sample: int, part: Part) -> Tensor:
+        return scores(part, key._replace(first_sample=sample, first_node=part.first))
+
+    for sample in range(samples):
+        for nodes, out in ranges.each(functools.partial(drawn, sample)):
+            if sums is None:
+                sums = scratch_tensor((ranges.share.total, out.shape[1] + NUM_MEASURES), torch.float64)
+            accumulators.setdefault(nodes.start, new_sums()._summing_in(sums[nodes], out.dtype)).update(out)
+    return Uncertainty(*ranges.map(lambda part: tuple(vars(accumulators[part.first].result()).values())))

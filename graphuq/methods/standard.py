@@ -14,15 +14,18 @@ from ..core.checks import check_choice
 from ..core.keys import Key, as_key
 from ..graph import Graph
 from ..graph.sampling import Sampler
+from ..graph.shards import share_of
+from ..graph.shards.parts import Ranges
 from ..heads import HEADS
 from ..ops import Uncertainty
 from ..recipe import Recipe, checked_setting, names
 from ..training.batches import BatchTrainer
 from ..training.loop import History
+from ..training.shards import ShardTrainer
 from ..training.task import Task
 from ..training.trainer import BaseTrainer, Trainer
 from .base import COMMON_SETTINGS, TEACHING, TRAINING, Inputs, Method
-from .monte_carlo import sample_in_chunks
+from .monte_carlo import sample_in_chunks, sample_in_ranges
 
 _SETTINGS = COMMON_SETTINGS | names(
     "head weight_decay lr epochs select patience validate_every averaging "
@@ -50,6 +53,7 @@ class Standard(Method):
         self.has_hidden = self.row.depth(recipe) > 1
         self.samples, self.is_random = recipe.monte_carlo, self.row.is_random(recipe)
         self.tolerated, self.stops_early = self.row.tolerated, recipe.select != "last"
+        self.has_ranges = self.traits.sharded
 
     @staticmethod
     def takes(recipe: Recipe) -> bool:
@@ -72,7 +76,8 @@ class Standard(Method):
 
         def start(backbone: Backbone, task: Task, teacher: Any) -> BaseTrainer:
             if sampler is None:
-                return Trainer(backbone, task, teacher)
+                is_whole = share_of(task.data.graph).is_whole
+                return (Trainer if is_whole else ShardTrainer)(backbone, task, teacher)
             return BatchTrainer(backbone, task, sampler, teacher)
 
         if recipe.teacher != "none":
@@ -99,12 +104,13 @@ class Standard(Method):
         (x, graph), accumulator = inputs, self.head.accumulator
         written = x.shape[1] if isinstance(x, Tensor) and x.is_cuda else 0  # by a GPU's dropout
         floats: int | None = graph.num_nodes * max(written, network.widest())
-        if self.traits.unrolled and self.recipe.mc_dropout and not sampler:
+        is_whole = share_of(graph).is_whole
+        if self.traits.unrolled and self.recipe.mc_dropout and not sampler and is_whole:
             return sample_in_chunks(network.bare_samples(x, graph), key, samples, floats, accumulator)
         is_one_pass = not (self.samples or sampler)
         samples = 1 if is_one_pass else samples
-        if sampler or samples == 1 or not (self.traits.sample_axis and is_as_built(network)):
-            floats = None  # a hook expects no sample axis
+        if sampler or samples == 1 or not (self.traits.sample_axis and is_as_built(network) and is_whole):
+            floats = None  # a hook expects no sample axis, and ranks must exchange in step
         with network.predicting(sample=self.samples) as own:
             measures = sample_in_chunks(
                 lambda chunk: own(x, sampler.everywhere(chunk) if sampler else graph, chunk),
@@ -113,8 +119,26 @@ class Standard(Method):
                 floats,
                 accumulator,
             )
-        # One pass cannot split its entropy in two.
-        return dataclasses.replace(measures, aleatoric=None, epistemic=None) if is_one_pass else measures
+        return _of_one_pass(measures) if is_one_pass else measures
+
+    @torch.no_grad()
+    def measure_ranges(
+        self, network: Any, ranges: Ranges, scaler: Any, key: Key, samples: int
+    ) -> Uncertainty:
+        with network.predicting(sample=self.samples) as own:
+            measures = sample_in_ranges(
+                lambda part, chunk: own(scaler(part.x), part.graph, chunk),
+                ranges,
+                key,
+                samples if self.samples else 1,
+                self.head.accumulator,
+            )
+        return measures if self.samples else _of_one_pass(measures)
+
+    def why_not_sharded(self) -> str | None:
+        if self.traits.sharded:
+            return None
+        return "batch norm mixes all nodes" if self.recipe.norm == "batch" else super().why_not_sharded()
 
     def scores(
         self, network: Backbone, inputs: Inputs, measures: Uncertainty, confidence: Tensor
@@ -153,3 +177,8 @@ class Standard(Method):
 
     def drop_rates(self, network: Backbone) -> Tensor | None:
         return network.drop_rates()
+
+
+def _of_one_pass(measures: Uncertainty) -> Uncertainty:
+    """It cannot split its entropy in two."""
+    return dataclasses.replace(measures, aleatoric=None, epistemic=None)

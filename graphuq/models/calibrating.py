@@ -12,8 +12,9 @@ from ..core.class_checks import checked_nodes
 from ..core.notices import warn
 from ..core.rows import by_rows
 from ..data.names import Name
-from ..survey.known import Found
-from .sets import class_sets, class_thresholds, label_scores, thin_classes_notice
+from .sets import class_thresholds, thin_classes_notice
+
+_TO_THE_CALLER = 7  # frames
 
 
 @dataclasses.dataclass
@@ -45,22 +46,18 @@ class Calibration:
     def tempered(self, probs: Tensor) -> Tensor:
         return by_rows(lambda rows: (rows.log() / self.temperature).softmax(1), probs)
 
-    def sets(self, probs: Tensor, found: Found, names: Sequence[Name], coverage: float) -> Tensor:
-        """By the calibration nodes' scores in this very prediction if they were found, else by the saved."""
-        if found.is_most:
-            labels = found.labels
-            scores = label_scores(probs[found.nodes.to(probs.device)].cpu(), labels)
-        else:
-            labels, scores = (
-                torch.tensor(self.labels, dtype=torch.int64),
-                torch.tensor(self.scores, dtype=torch.float64),
-            )
-        if threshold_or_warning(scores, coverage, stacklevel=6) == math.inf:
-            return torch.ones_like(probs, dtype=torch.bool)
+    def thresholds(
+        self, present: tuple[Tensor, Tensor] | None, names: Sequence[Name], coverage: float
+    ) -> Tensor:
+        """By class, from the calibration nodes' scores and labels in this prediction, or else the saved."""
+        saved = torch.tensor(self.scores, dtype=torch.float64), torch.tensor(self.labels, dtype=torch.int64)
+        scores, labels = present or saved
+        if threshold_or_warning(scores, coverage, stacklevel=_TO_THE_CALLER) == math.inf:
+            return scores.new_full((len(names),), math.inf)
         thresholds, is_thin = class_thresholds(scores, labels, len(names), coverage)
         if is_thin.any():
             warn(thin_classes_notice(is_thin, names, coverage))
-        return class_sets(probs, thresholds.to(probs.device))
+        return thresholds
 
     def aps_sets(self, probs: Tensor, seed: int, applies: bool, coverage: float) -> Tensor:
         """Those of a model of version 0.1, whose saved scores are APS's."""
@@ -70,5 +67,5 @@ class Calibration:
             own = scores.of(nodes, nodes.new_tensor(self.labels))
         else:
             own = torch.tensor(self.scores, dtype=torch.float64)
-        threshold = threshold_or_warning(own, coverage, stacklevel=6)
+        threshold = threshold_or_warning(own, coverage, stacklevel=_TO_THE_CALLER)
         return scores.map(lambda rows: rows <= threshold)

@@ -5,10 +5,12 @@ import hashlib
 import torch
 from torch import Tensor
 
-from ..core.dispatch import kernels_for
 from ..core.hashing import hash_tensors
 from ..data import Dataset
+from ..data.checksums import EDGE_CHECKSUMS, checksum, feature_checksums, rows_checksum
+from ..data.stored_graph import SortedBySource
 from ..graph.adjacency import Adjacency
+from ..graph.shards import share_of
 
 _PREFIX = "sum64:"  # a fingerprint without it is version 1's SHA-256 of the same tensors
 _SHA256: dict[str, str] = {}  # of the data that was compared with one, by its fingerprint
@@ -20,15 +22,15 @@ def graph_fingerprint(data: Dataset) -> str:
     A graph cannot change, so its part is kept. The features can, through NumPy without torch knowing, so
     they are read every time: where they lie, and at the speed of memory.
     """
-    adjacency = data.graph.adjacency
-    edges = adjacency.weighted_form("checksums", lambda: _checksums(_edges(adjacency)))
-    facts = [*data.x.shape, data.graph.num_edges, *edges, *_checksums(_features(data.x))]
+    adjacency, share = data.graph.adjacency, share_of(data.graph)
+    edges = adjacency.weighted_form(EDGE_CHECKSUMS, lambda: _edge_checksums(adjacency))
+    facts = [share.total, data.x.shape[1], data.graph.num_edges, *edges, *feature_checksums(data.x, share)]
     return _PREFIX + hashlib.sha256(str(facts).encode()).hexdigest()[:32]
 
 
 def is_same_graph(saved: str, fingerprint: str, data: Dataset) -> bool:
     """Whether a saved fingerprint is of this data, whose own is given."""
-    if saved.startswith(_PREFIX):
+    if saved.startswith(_PREFIX) or not share_of(data.graph).is_whole:
         return saved == fingerprint
     if fingerprint not in _SHA256:
         tensors = *_edges(data.graph.adjacency), *_features(data.x)
@@ -45,12 +47,18 @@ def _features(x: Tensor) -> list[Tensor]:
     return [x.crow_indices(), x.col_indices(), x.values()] if x.is_sparse_csr else [x]
 
 
-def _checksums(tensors: list[Tensor]) -> list[int]:
-    words = (tensor.detach().resolve_neg().contiguous().view(-1).view(torch.int32) for tensor in tensors)
-    return torch.stack([kernels_for(part).checksum(part) for part in words]).tolist()
+def _edge_checksums(adjacency: Adjacency) -> list[int]:
+    pattern, weight = adjacency.pattern, adjacency.weight(torch.float32)
+    is_implied = isinstance(pattern, SortedBySource)  # its sources would take memory that nothing else does
+    sources = rows_checksum(pattern.grouped(True)[0], 0) if is_implied else checksum(pattern.source)
+    return torch.stack(
+        [sources, *(checksum(own) for own in (pattern.target, weight) if own is not None)]
+    ).tolist()
 
 
 def labels_fingerprint(data: Dataset) -> str:
     """Of the training, validation and calibration nodes, with their labels."""
-    masks = data.train_mask, data.val_mask, data.calibration_mask
-    return hash_tensors(part for mask in masks if mask is not None for part in (mask, data.y[mask]))
+    masks, share = (data.train_mask, data.val_mask, data.calibration_mask), share_of(data.graph)
+    return hash_tensors(
+        share.joined(part) for mask in masks if mask is not None for part in (mask, data.y[mask])
+    )

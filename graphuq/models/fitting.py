@@ -12,7 +12,7 @@ from ..backbones.custom import Factory
 from ..core.checks import check_device
 from ..core.forks import fork_safe
 from ..core.keys import as_key
-from ..core.ranks import Ranks, join_ranks, join_ranks_beside
+from ..core.ranks import ALONE, Ranks, join_ranks, join_ranks_beside
 from ..data import Dataset, as_dataset
 from ..graph import Graph
 from ..methods import method_of
@@ -22,9 +22,10 @@ from .catalogue import DEFAULT, find_recipe
 from .fingerprint import graph_fingerprint, is_same_graph, labels_fingerprint
 from .former import former_recipe
 from .ignored import warn_in_fitting
-from .memory import check_fitting
+from .memory import parts_to_fit
 from .model import Model
 from .setup import encoded, new_model, new_task, reading_for
+from .sharding import check_sharded_fit, opened, sharded
 
 _CPU = torch.device("cpu")
 
@@ -41,6 +42,7 @@ def fit(
     checkpoint: str | os.PathLike[str] | None = None,
     checkpoint_seconds: float = SECONDS,
     distributed: bool = False,
+    shard: bool = False,
     **settings: Any,
 ) -> Model:
     """Trains a recipe, and calibrates it. Test labels play no part.
@@ -66,6 +68,8 @@ def fit(
         distributed: share the mini-batches among the ranks of torch's default process group, which is
             started from torchrun's environment if need be. Every rank must make this call on the same
             data, and all get the same model. Only rank 0 touches the checkpoint.
+        shard: train on the whole graph, with its nodes shared among those ranks. `data` may then be a saved
+            dataset's folder, of which each rank reads its own part. All get the model that one process would.
         settings: override the recipe's. `ensemble=5` fits five members, and `batch_size` and `fanout` train
             on sampled mini-batches.
     """
@@ -73,17 +77,19 @@ def fit(
     if backbone is not None:
         settings["backbone"] = backbone if factory is None else custom.NAME
     if device is None:
-        ranks, target = join_ranks_beside(distributed, _device_of(data))
+        ranks, target = join_ranks_beside(distributed or shard, _device_of(data))
     else:
-        ranks = join_ranks(distributed, target := check_device(device))
+        ranks = join_ranks(distributed or shard, target := check_device(device))
     _check_seconds(checkpoint_seconds)
+    if shard:
+        check_sharded_fit(find_recipe(model, None, settings), factory)
     path = None if checkpoint is None or ranks.rank else Path(checkpoint).expanduser()
     saved = ranks.from_first(lambda: read_checkpoint(path) if path else None)
     first_seed = ranks.from_first(lambda: saved.job.seed if saved else int(as_key(seed, _CPU).seed))
     seed = first_seed if seed is None else seed
 
     with torch.inference_mode(False), torch.enable_grad():
-        data = as_dataset(data, seed=seed)
+        data = as_dataset(opened(data, ranks, target) if shard else data, seed=seed)
         recipe = find_recipe(model, data.name, settings)
         if saved and saved.job.recipe == former_recipe(model, data.name, settings):
             recipe = saved.job.recipe
@@ -95,7 +101,8 @@ def fit(
         reading, encoding = data.reading, None
         if not (saved and _took_x_alone(saved.job.graph, data)):
             data, encoding = encoded(data)
-        check_fitting(recipe, data, key.seed.device, checkpoint=path is not None)
+        data = sharded(data, ranks, key.seed.device) if shard else data
+        parts = parts_to_fit(recipe, data, key.seed.device, checkpoint=path is not None)
         fingerprint = graph_fingerprint(data)
         job = Job(int(key.seed), recipe, fingerprint, labels_fingerprint(data))
         ranks.check_agreed(job.facts())
@@ -104,7 +111,7 @@ def fit(
 
         if recipe.batch_size is None:
             data = data.to(key.seed.device)
-        fitted = new_model(data, recipe, key, factory, encoding=encoding)
+        fitted = new_model(data, recipe, key, factory, encoding=encoding, parts=parts)
         fitted.reading, fitted.name = reading_for(reading, encoding), model
         if outline := custom.outline_of(fitted):
             ranks.check_agreed(outline)
@@ -114,8 +121,8 @@ def fit(
         fitted.epoch, fitted.history = method_of(fitted.recipe, factory).fit(fitted.backbone, task)
         fitted.zero_grad()
         _take_the_first_ranks(fitted, ranks)
-        with sharing_samples(ranks):
-            fitted.eval().calibrate(data, task.whole_graph(), key, fingerprint)
+        with sharing_samples(ALONE if shard else ranks):
+            fitted.eval().calibrate(data, task.inputs, key, fingerprint, parts)
     return fitted
 
 

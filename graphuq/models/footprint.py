@@ -9,12 +9,14 @@ from itertools import pairwise
 import torch
 
 from ..backbones.costs import Shape
+from ..graph.shards.parts import MOST_FLOATS
 from ..methods import method_of
 from ..methods.monte_carlo import chunk_size
 from ..preprocessing.scaling import LARGE_BYTES
 from ..recipe import Recipe
 from ..survey.anomaly import count_components
 
+_TENSORS_OF_A_RANGE, _BYTES_OF_VECTORS = 6, 80
 _TILE_BYTES = 1024  # per class, on each CPU thread: a tile of nodes' opinions, sums and scores
 
 
@@ -34,7 +36,23 @@ class Footprint:
         phases = building, encoding, self._sampling(), 4 * self.costs.scoring
         return int(max(scaling, scaled + edges + max(phases)))
 
-    def fitting(self, checkpoint: bool = False) -> int:
+    def widest(self) -> int:
+        """The most floats of one node in one tensor, besides the features."""
+        return max(self.costs.widest, 2 * (self.shape.classes + 4), count_components(self.shape.features))
+
+    def ranging(self) -> int:
+        """What predicting in ranges adds: a few tensors of one range, and vectors of all nodes."""
+        shape = self.shape
+        edges = 4 * shape.edges * ((not shape.grouped) + 2 * shape.weighted)
+        one_range = min(shape.nodes * self.widest(), MOST_FLOATS)
+        return (
+            edges
+            + _TENSORS_OF_A_RANGE * 4 * one_range
+            + _BYTES_OF_VECTORS * shape.nodes
+            + 36 * shape.sparse_entries
+        )
+
+    def fitting(self, checkpoint: bool = False, in_ranges: bool = False) -> int:
         """What `fit` adds to the data. It ends by predicting, to calibrate."""
         shape, costs, is_whole = self.shape, self.costs, self.recipe.batch_size is None
         scaling, scaled = self._features(training=is_whole)
@@ -45,6 +63,8 @@ class Footprint:
         training = self._training(checkpoint) + (scaled + edges) * is_whole
         calibrating = scaled + edges + max(building, 4 * costs.surveying, self._sampling())
         directions = 4 * count_components(shape.features) * shape.features
+        if in_ranges:
+            return int(model + directions + self.ranging() + training)
         return int(model + directions + max(scaling, self._survey(), training, calibrating))
 
     def _survey(self) -> float:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from ..backbones import BACKBONES
 from ..data import Dataset
 from ..data.ignored import warn_ignored
+from ..graph.shards import share_of
 from ..methods import Method, method_of
 from ..recipe import EVERY_NEIGHBOUR, Recipe
 from .catalogue import DEFAULT, find_recipe
@@ -97,7 +98,7 @@ def heeded_settings(model: str, dataset: str | None, settings: Mapping[str, Any]
 
 def ignored_in_fitting(model: str, settings: Mapping[str, Any], data: Dataset) -> dict[str, str]:
     recipe = find_recipe(model, data.name, settings)
-    own = ignored_settings(recipe, settings, bool(data.val_mask.any()))
+    own = ignored_settings(recipe, settings, share_of(data.graph).count(int(data.val_mask.any())) > 0)
     return _lost_with_the_backbone(model, recipe) | own | _ignored_weights(recipe, data)
 
 

@@ -1,4 +1,4 @@
-"""Whether a job will fit, said before it starts."""
+"""Whether a job will fit, said before it starts, and whether it must go a range of nodes at a time."""
 
 import contextlib
 import functools
@@ -11,6 +11,8 @@ import torch
 
 from ..backbones.costs import Shape
 from ..data import Dataset
+from ..graph.shards import share_of
+from ..graph.shards.parts import Ranges
 from ..methods import method_of
 from ..recipe import Recipe
 from .catalogue import find_recipe
@@ -34,7 +36,7 @@ def _shape_without_split(data: Dataset, recipe: Recipe, classes: int, device: to
     built = graph.adjacency.pattern._forms if graph.device == device else {}
     return Shape(
         graph.num_nodes,
-        graph.num_edges,
+        graph.num_edges // share_of(graph).ranks.size,
         x.shape[1],
         classes,
         sparse_entries=max(1, len(x.values())) if x.is_sparse_csr else 0,
@@ -45,32 +47,76 @@ def _shape_without_split(data: Dataset, recipe: Recipe, classes: int, device: to
     )
 
 
-def check_fitting(recipe: Recipe, data: Dataset, device: torch.device, checkpoint: bool = False) -> None:
+def parts_to_fit(
+    recipe: Recipe, data: Dataset, device: torch.device, checkpoint: bool = False
+) -> Ranges | None:
+    """Ranges, where only they let a fit in mini-batches survey the graph and calibrate."""
     if data.graph.num_nodes == 0:
-        return
-    shape = shape_of(data, recipe, int(data.y.masked_fill(~data.train_mask, 0).max()) + 1, device)
+        return None
+    share = share_of(data.graph)
+    classes = int(share.most(data.y.masked_fill(~data.train_mask, 0).max())) + 1
+    shape, on_host = shape_of(data, recipe, classes, device), checkpoint and device.type == "cpu"
 
     def need(recipe: Recipe, shape: Shape) -> int:
-        on_host = checkpoint and device.type == "cpu"  # where a checkpoint's copies go
-        return _moved_bytes(data, device) + Footprint(recipe, shape, _kind(device)).fitting(on_host)
+        """The least."""
+        footprint, in_ranges = Footprint(recipe, shape, _kind(device)), _may_range(recipe, data, device)
+        whole = _moved_bytes(data, device) + footprint.fitting(
+            on_host
+        )  # a checkpoint's copies go to the host
+        return min(whole, footprint.fitting(on_host, True)) if in_ranges and recipe.batch_size else whole
 
-    # Telling whether the graph is its own transpose takes memory too, so it is asked last.
-    if (free := _short_of(need(recipe, shape), device)) is None:
-        shape = shape._replace(directed=True)
-        free = _short_of(need(recipe, shape), device)
-        if free is None or data.graph.adjacency.pattern.is_own_transpose():
-            return
-    remedy = _remedy(recipe, functools.partial(need, shape=shape), free)
-    _refuse("training", need(recipe, shape), free, device, remedy)
+    def check(shape: Shape) -> None:
+        # Telling whether the graph is its own transpose takes memory too, so it is asked last.
+        if (free := _short_of(need(recipe, shape), device)) is None:
+            shape = shape._replace(directed=True)
+            free = _short_of(need(recipe, shape), device)
+            if free is None or not share.is_whole or data.graph.adjacency.pattern.is_own_transpose():
+                return
+        remedy = _remedy(recipe, functools.partial(need, shape=shape), free)
+        _refuse("training", need(recipe, shape), free, device, remedy)
+
+    share.ranks.from_each(lambda: check(shape))
+    footprint = Footprint(recipe, shape, _kind(device))
+    if (
+        recipe.batch_size
+        and _may_range(recipe, data, device)
+        and _is_tight(footprint.fitting(on_host), device)
+    ):
+        return Ranges(data.x, data.graph, footprint.widest())
+    return None
 
 
-def check_predicting(
-    recipe: Recipe, data: Dataset, classes: int, device: torch.device, encodings: int = 0
-) -> None:
+def parts_to_predict(
+    recipe: Recipe,
+    data: Dataset,
+    classes: int,
+    device: torch.device,
+    encodings: int = 0,
+    may_range: bool = True,
+    wants_ranges: bool = False,
+) -> Ranges | None:
     footprint = Footprint(recipe, _shape_without_split(data, recipe, classes, device), _kind(device))
     need = footprint.predicting(encodings) + _moved_bytes(data, device)
-    if (free := _short_of(need, device)) is not None:
-        _refuse("prediction", need, free, device, "A model fitted with a lower --set hidden=… needs less")
+    may_range = may_range and _may_range(recipe, data, device)
+    in_ranges = may_range and (wants_ranges or (footprint.ranging() < need and _is_tight(need, device)))
+    need = footprint.ranging() if in_ranges else need
+
+    def check() -> None:
+        if (free := _short_of(need, device)) is not None:
+            _refuse("prediction", need, free, device, "A model fitted with a lower --set hidden=… needs less")
+
+    share_of(data.graph).ranks.from_each(check)
+    return Ranges(data.x, data.graph, footprint.widest()) if in_ranges else None
+
+
+def _may_range(recipe: Recipe, data: Dataset, device: torch.device) -> bool:
+    is_alone = share_of(data.graph).is_whole and data.graph.num_nodes > 0
+    return is_alone and device.type == data.graph.device.type == "cpu" and method_of(recipe).has_ranges
+
+
+def _is_tight(need: int, device: torch.device) -> bool:
+    """An estimate may be as far under the truth as over it."""
+    return _short_of(int(need / _SURE_SHARE**2), device) is not None
 
 
 def _kind(device: torch.device) -> str:

@@ -4,56 +4,48 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import functools
 import os
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
 from ..backbones.custom import Factory, answer_of, outline_of
-from ..calibration import check_coverage, fit_temperature
+from ..calibration import check_coverage
 from ..core.checks import check_count
 from ..core.forks import fork_safe
 from ..core.hashing import hash_tensors
 from ..core.keys import Key, as_key
-from ..core.ranks import Ranks, join_ranks_beside
+from ..core.ranks import ALONE, Ranks, join_ranks_beside
 from ..data import Dataset, align_features, as_dataset, read_graph
 from ..data.names import Name
 from ..data.reader import is_networkx
 from ..graph import Graph
+from ..graph.shards.parts import Parts
 from ..methods import Method, method_of
-from ..methods.base import CALIBRATING, CONFORMING, PREDICTING, Inputs
+from ..methods.base import PREDICTING, Inputs
 from ..methods.monte_carlo import sharing_samples
 from ..ops.features import Features
 from ..preprocessing.scaling import Scaler
 from ..recipe import BATCH_DEFAULTS, EVERY_NEIGHBOUR, Recipe
-from ..review.label_errors import GivenLabels
-from ..survey import Sighting, Survey
-from ..survey.known import VALIDATION
+from ..survey import Survey
 from .calibrating import Calibration
-from .fingerprint import graph_fingerprint, is_same_graph
+from .fingerprint import graph_fingerprint
 from .folder import write_folder
 from .ignored import warn_in_predicting
-from .memory import check_predicting
+from .memory import parts_to_predict
+from .predicting import Predictor
 from .prediction import Prediction
-from .sets import label_scores, p_values
+from .sharding import check_shards, opened, sharded
 
 if TYPE_CHECKING:
     from ..preprocessing.encoding import Encoding
 
 _SAMPLES_TO_PROBE = 8
-
-
-class _Situation(NamedTuple):
-    """How a model stands to a graph that it is to predict on."""
-
-    network: Any
-    is_calibrated: bool
-    sighting: Sighting | None = None
-    optimism: Any = None  # of the reference nodes that were found
 
 
 class Model(torch.nn.Module):
@@ -116,6 +108,7 @@ class Model(torch.nn.Module):
         seed: int | None = None,
         fanout: int | Sequence[int] | None = None,
         distributed: bool = False,
+        shard: bool = False,
     ) -> Prediction:
         """Classes and uncertainty for every node, on the model's device.
 
@@ -138,56 +131,46 @@ class Model(torch.nn.Module):
                 `confidence` was fitted with all neighbours.
             distributed: share the samples among the ranks of torch's default process group, as in `fit`.
                 Every rank must make this call with the same model and data, and all get the same result.
+            shard: share the nodes among those ranks instead. Each gets the rows that `result.nodes` numbers,
+                and `data` may be a saved dataset's folder, of which each reads its own part. A process on its
+                own goes a range of nodes at a time, as it does anyway where memory is short.
         """
-        ranks, device = join_ranks_beside(distributed, self.device)
+        ranks, device = join_ranks_beside(distributed or shard, self.device)
+        options: Any = {
+            "samples": samples,
+            "coverage": coverage,
+            "seed": seed,
+            "fanout": fanout,
+            "shard": shard,
+        }
         if device != self.device:
-            own = copy.deepcopy(self).to(device)
-            return own.predict(
-                data, samples=samples, coverage=coverage, seed=seed, fanout=fanout, distributed=True
-            )
+            return copy.deepcopy(self).to(device).predict(data, **options, distributed=distributed)
         samples = self.recipe.samples if samples is None else samples
         check_count("samples", samples)
         check_coverage(coverage)
         method = self.method
         hops = None if fanout is None else method.per_hop(fanout)
+        if shard:
+            check_shards(method, hops is not None, self.survey is None)
+            data = opened(data, ranks, self.device)
         data = self.aligned(read_graph(data, like=self) if is_networkx(data) else as_dataset(data))
+        data = sharded(data, ranks, self.device) if shard else data
         warn_in_predicting(self.recipe, data, samples, hops, coverage, self.calibration.scores)
-        check_predicting(self.recipe, data, self.num_classes, self.device, method.encodings(self.backbone))
-        inputs = self.inputs(data)
+        sampler = None
+        if hops is not None and set(hops) != {EVERY_NEIGHBOUR}:
+            sampler = functools.partial(method.sampler, data.graph, hops, self.device)
+        may_range = not sampler and self.survey is not None and self.scaler.scale.dtype == torch.float32
+        encodings = method.encodings(self.backbone)
+        parts = parts_to_predict(
+            self.recipe, data, self.num_classes, self.device, encodings, may_range, shard
+        )
         key, fingerprint = as_key(seed, self.device), graph_fingerprint(data)
         if ranks.size > 1:
             key = self._agreed(ranks, key, seed, fingerprint, samples=samples, fanout=hops, coverage=coverage)
-        sampler = None
-        if hops is not None and set(hops) != {EVERY_NEIGHBOUR}:
-            sampler = method.sampler(data.graph, hops, self.device)
-        situation = self._situated(data, inputs, fingerprint)
-        network, applies = situation[:2]
-        with sharing_samples(ranks):
-            measures = method.measure(network, inputs, key.child(PREDICTING), samples, sampler)
-        calibrated, label, confidence = self._decided(measures.probs)
-        error_score, ood_score = method.scores(network, inputs, measures, confidence)
-        if not applies:
-            warnings.warn(
-                "this graph or its features differ from those that the model was fitted to, so its "
-                "calibration no longer applies: confidences and prediction sets carry no guarantee",
-                stacklevel=4,
+        with sharing_samples(ALONE if shard else ranks):
+            return Predictor(self, data, parts).predict(
+                key, samples, coverage, fingerprint, sampler and sampler()
             )
-        return Prediction(
-            **vars(measures),
-            label=label,
-            calibrated_probs=calibrated,
-            confidence=confidence,
-            prediction_set=self._sets(calibrated, situation, key, coverage),
-            error_score=error_score,
-            ood_score=ood_score,
-            calibration_applies=applies,
-            drop_rates=method.drop_rates(self.backbone),
-            _ids=data.ids,
-            _class_names=self.class_names,
-            _row_order=data.row_order,
-            _given=GivenLabels(data, self.encoding),
-            **self._surveyed(ood_score, situation),
-        )
 
     @fork_safe
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -216,6 +199,18 @@ class Model(torch.nn.Module):
             tensors |= self.survey.state_dict(prefix=SURVEY)
         write_folder(Path(path).expanduser(), description, tensors)
 
+    @torch.no_grad()
+    def calibrate(
+        self,
+        data: Dataset,
+        inputs: Inputs | None,
+        key: Key,
+        fingerprint: str | None = None,
+        parts: Parts | None = None,
+    ) -> None:
+        """For graphuq's own use: learns from the held-out nodes, as `fit` and `wrap` do at their end."""
+        Predictor(self, data, parts, inputs).calibrate(key, fingerprint or graph_fingerprint(data))
+
     def keep_survey(self, survey: Survey) -> None:
         """For graphuq's own use. As a submodule it would be moved, cast and added to `state_dict`."""
         vars(self)["survey"] = survey
@@ -223,15 +218,14 @@ class Model(torch.nn.Module):
     @torch.no_grad()
     def embed(self, data: Dataset) -> Tensor:
         """For graphuq's own use: a vector per node, to draw maps of."""
-        inputs = self.inputs(data := self.aligned(data))
-        return self.method.embed(self._quietly_situated(data, inputs), inputs)
+        return self.method.embed(*self._situated(self.aligned(data)))
 
     @torch.no_grad()
     def probe(self, data: Dataset, seed: int) -> Callable[[Tensor, Graph], Tensor]:
         """For graphuq's own use: calibrated probabilities for another `x` or graph, from the same draws."""
         method, key = self.method, as_key(seed, self.device).child(PREDICTING)
         samples = min(self.recipe.samples, method.calibration_samples, _SAMPLES_TO_PROBE)
-        network = self._quietly_situated(data, self.inputs(data))
+        network, _ = self._situated(data)
 
         @torch.no_grad()
         def probabilities(x: Tensor, graph: Graph) -> Tensor:
@@ -244,28 +238,6 @@ class Model(torch.nn.Module):
         """For graphuq's own use: the scaled features and the graph, on the model's device."""
         x = self.aligned(data).x
         return self.scaler(x.to(self.device, self.scaler.scale.dtype)), data.graph.to(self.device)
-
-    @torch.no_grad()
-    def calibrate(
-        self, data: Dataset, inputs: tuple[Features, Graph], key: Key, fingerprint: str | None = None
-    ) -> None:
-        """For `fit` and `wrap`: the temperature from the validation nodes, then held-out nodes' scores."""
-        assert self.survey is not None
-        method, survey, sighting = self.method, self.survey, self.survey.own_graph()
-        samples = min(self.recipe.samples, method.calibration_samples)
-        measures = method.measure(self.backbone, inputs, key.child(CALIBRATING), samples)
-        nodes, labels = survey.validation_set()
-        temperature = fit_temperature(measures.probs[nodes.to(self.device)].log_(), labels.to(self.device))
-        self.calibration = Calibration(fingerprint or graph_fingerprint(data), temperature)
-
-        calibrated, _, confidence = self._decided(measures.probs)
-        ood_score = method.scores(self.backbone, inputs, measures, confidence)[1]
-        survey.ood_scores = ood_score[sighting.reference.nodes.to(self.device)].cpu()
-        survey.optimism = self._optimism(self.backbone, inputs, survey, sighting)
-        if data.calibration_mask is not None:
-            nodes, labels, _ = sighting.calibration
-            self.calibration.nodes, self.calibration.labels = nodes.tolist(), labels.tolist()
-            self.calibration.scores = label_scores(calibrated[nodes.to(self.device)].cpu(), labels).tolist()
 
     def _agreed(self, ranks: Ranks, key: Key, seed: int | None, fingerprint: str, **options: Any) -> Key:
         """The key, which is rank 0's where there is no seed, once it is sure that all have the same job."""
@@ -291,57 +263,11 @@ class Model(torch.nn.Module):
             raise ValueError(f"the model takes {self.num_features} features, but the data has {x.shape[1]}")
         return data if x is data.x else dataclasses.replace(data, x=x, feature_names=self.feature_names)
 
-    def _situated(self, data: Dataset, inputs: Inputs, fingerprint: str) -> _Situation:
-        fitted, survey = self.calibration.fingerprint, self.survey
-        is_same = fitted is None or is_same_graph(fitted, fingerprint, data)
-        if survey is None:
-            return _Situation(self.backbone, is_same)
-        if is_same:
-            return _Situation(self.backbone, True, survey.own_graph(), survey.optimism)
-        sighting = survey.other_graph(data)
-        network = self.method.adapted(self.backbone, inputs, survey.labels_in(sighting, self.device))
-        optimism = self._optimism(network, inputs, survey, sighting)
-        return _Situation(network, sighting.calibration.is_most, sighting, optimism)
-
-    def _quietly_situated(self, data: Dataset, inputs: Inputs) -> Any:
+    def _situated(self, data: Dataset) -> tuple[Any, Inputs]:
+        """The network for this data, and its inputs."""
+        predictor = Predictor(self, data)
         with warnings.catch_warnings(action="ignore"):  # those of `predict`
-            return self._situated(data, inputs, graph_fingerprint(data)).network
-
-    def _optimism(self, network: Any, inputs: Inputs, survey: Survey, sighting: Sighting) -> Tensor:
-        """Validation nodes stand in for calibration nodes, but unlike those they help to fit a scorer."""
-        nodes, _, is_most = sighting.reference
-        if survey.reference_role != VALIDATION or not is_most:
-            return torch.zeros(len(nodes), dtype=torch.float32)
-        labels = survey.labels_in(sighting, self.device).labels
-        return self.method.optimism(network, inputs, labels, nodes.to(self.device)).float().cpu()
-
-    def _decided(self, probs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The calibrated probabilities, the label and the confidence in it."""
-        calibrated, label = self.calibration.tempered(probs), probs.argmax(1)
-        return calibrated, label, calibrated.gather(1, label.unsqueeze(1))[:, 0]
-
-    def _sets(self, calibrated: Tensor, situation: _Situation, key: Key, coverage: float) -> Tensor | None:
-        if self.calibration.scores is None:
-            return None
-        if situation.sighting is None:
-            seed = key.child(CONFORMING).torch_seed()
-            return self.calibration.aps_sets(calibrated, seed, situation.is_calibrated, coverage)
-        names = self.class_names or range(self.num_classes)
-        return self.calibration.sets(calibrated, situation.sighting.calibration, names, coverage)
-
-    def _surveyed(self, ood_score: Tensor, situation: _Situation) -> dict[str, Any]:
-        """The p-values and the anomaly scores."""
-        if self.survey is None or (sighting := situation.sighting) is None:
-            return {}
-        nodes, _, is_found = sighting.reference
-        if is_found:
-            reference = ood_score[nodes.to(self.device)] + situation.optimism.to(ood_score)
-        else:
-            reference = (self.survey.ood_scores + self.survey.optimism).to(ood_score)
-        return {
-            "ood_p_value": p_values(ood_score, reference) if len(reference) else None,
-            "anomaly_score": sighting.anomaly_score.to(ood_score, copy=True),
-        }
+            return predictor.situation(graph_fingerprint(data)).network, predictor.inputs
 
 
 SURVEY = "survey."  # starts the names of its tensors in a saved model

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
+from ..core.share import Share
 from ..data.names import Name
-from ..data.writing import check_table_path, write_table
+from ..data.writing import check_table_path, column_of, part_path, remove_other_parts, write_table
 from ..ops.uncertainty import MEASURES, Uncertainty
 from ..review.label_errors import GivenLabels
 
@@ -20,6 +22,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 SCORES = ("error_score", "ood_score")
+
+_CELLS_AT_ONCE, _OTHER_COLUMNS = 1 << 24, 16  # in writing
 
 
 @dataclass(frozen=True)
@@ -61,6 +65,18 @@ class Prediction(Uncertainty):
     ood_p_value: Tensor | None = None
     anomaly_score: Tensor | None = None
     _given: GivenLabels | None = field(default=None, repr=False, compare=False)
+    _share: Share | None = field(default=None, repr=False)  # where ranks share the nodes
+
+    @property
+    def nodes(self) -> Tensor:
+        """The number of each row's node: all of them, or under `shard=True` this rank's.
+
+        >>> data = gq.synthetic_graph(60, 200, 8, 3)
+        >>> gq.fit(data, "gcn", epochs=5).predict(data).nodes[:3]
+        tensor([0, 1, 2])
+        """
+        first = self._share.first if self._share else 0
+        return torch.arange(first, first + len(self.label), device=self.label.device)
 
     @property
     def label_error_score(self) -> Tensor | None:
@@ -68,12 +84,14 @@ class Prediction(Uncertainty):
 
         It is 1 − that label's probability, under cheap experts that trained on other folds of the labels.
         They are fitted when it is first read. Nothing else in a prediction depends on the data's labels.
+        It is None for a prediction in shards or in ranges.
 
         >>> data = gq.synthetic_graph(200, 1000, 8, 3)
         >>> gq.fit(data, "gcn", epochs=5).predict(data).label_error_score.topk(5).indices.shape
         torch.Size([5])
         """
-        return None if self._given is None else self._given.verdicts.scores.to(self.confidence)
+        verdicts = self._given.verdicts if self._given else None
+        return None if verdicts is None else verdicts.scores.to(self.confidence)
 
     def to_frame(self) -> pd.DataFrame:
         """A row per node, in the order of the node table, with ids and labels as they were given.
@@ -82,47 +100,7 @@ class Prediction(Uncertainty):
         >>> list(gq.fit(data, "gcn", epochs=5).predict(data).to_frame())[:3]
         ['id', 'prediction', 'confidence']
         """
-        import pandas as pd
-
-        nodes, classes = self.probs.shape
-        names = range(classes) if self._class_names is None else self._class_names
-        columns: dict[str, Any] = {
-            "id": pd.Series(range(nodes) if self._ids is None else self._ids, dtype=object),
-            "prediction": pd.Series([names[label] for label in self.label.tolist()], dtype=object),
-            "confidence": self.confidence.cpu().numpy(),
-            "prediction_set": None if self.prediction_set is None else set_texts(self.prediction_set, names),
-        }
-        for name in (*SCORES, *MEASURES, "ood_p_value", "anomaly_score"):
-            values = getattr(self, name)
-            columns[name] = np.nan if values is None else values.cpu().numpy()
-        for label, probs in zip(names, self.calibrated_probs.t().cpu().numpy(), strict=True):
-            title = f"p_{label}"
-            while title in columns:  # the number 1 and the text "1"
-                title += "_"
-            columns[title] = probs
-        frame = pd.DataFrame(columns | self._label_columns())
-        for name in ("id", "prediction"):
-            if len(set(map(type, frame[name]))) == 1:
-                frame[name] = frame[name].infer_objects()
-        return (
-            frame
-            if self._row_order is None
-            else frame.take(self._row_order.cpu().numpy()).reset_index(drop=True)
-        )
-
-    def _label_columns(self) -> dict[str, Any]:
-        """Empty for a node without a label."""
-        import pandas as pd
-
-        if self._given is None:
-            return {"given_label": None, "label_error_score": np.nan}
-        labels, names = self._given.labels.cpu(), self._given.names
-        given = [None if label < 0 else label if names is None else names[label] for label in labels.tolist()]
-        scores = self._given.verdicts.scores.where(labels >= 0, np.nan)
-        column, types = pd.Series(given, dtype=object), set(map(type, given)) - {type(None)}
-        if len(types) == 1:
-            column = column.convert_dtypes(convert_integer=types == {int})
-        return {"given_label": column, "label_error_score": scores.numpy()}
+        return next(self._frames(max(len(self.label), 1)))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes `to_frame()` as Parquet if the name ends in .parquet, and otherwise as CSV or TSV.
@@ -135,17 +113,63 @@ class Prediction(Uncertainty):
         ...     gq.fit(data, "gcn", epochs=5).predict(data).save(f"{folder}/predictions.csv")
 
         Args:
-            path: a file, which is replaced once the new one is whole, or a stream such as /dev/stdout.
+            path: a file, which is replaced once the new one is whole, or a stream such as /dev/stdout. Where
+                ranks share the nodes, it is a folder, in which each writes a Parquet part.
         """
         path = Path(path).expanduser()
+        path = part_path(path, self._share.ranks) if self._share else path
         check_table_path(path)
-        write_table(path, self.to_frame(), ("id", "prediction", "prediction_set", "given_label"))
+        frames = self._frames(max(1, _CELLS_AT_ONCE // (self.probs.shape[1] + _OTHER_COLUMNS)))
+        write_table(path, frames, ("id", "prediction", "prediction_set", "given_label"))
+        if self._share:
+            remove_other_parts(path)
+
+    def _frames(self, rows_at_once: int) -> Iterator[pd.DataFrame]:
+        """A column has the same type in all."""
+        import pandas as pd
+
+        names = range(self.probs.shape[1]) if self._class_names is None else self._class_names
+        ids, classes = None if self._ids is None else column_of(self._ids), column_of(names)
+        order = torch.arange(len(self.label)) if self._row_order is None else self._row_order.cpu()
+        for rows in order.split(rows_at_once):
+
+            def own(values: Tensor | None, rows: Tensor = rows) -> Any:
+                return np.nan if values is None else values[rows.to(values.device)].cpu().numpy()
+
+            sets = self.prediction_set
+            columns: dict[str, Any] = {
+                "id": rows.numpy() + (self._share.first if self._share else 0)
+                if ids is None
+                else ids.take(rows.numpy()),
+                "prediction": classes.take(own(self.label)),
+                "confidence": own(self.confidence),
+                "prediction_set": None if sets is None else set_texts(own(sets), names),
+            }
+            columns |= {
+                name: own(getattr(self, name))
+                for name in (*SCORES, *MEASURES, "ood_p_value", "anomaly_score")
+            }
+            for label, probs in zip(names, own(self.calibrated_probs).T, strict=True):
+                title = f"p_{label}"
+                while title in columns:  # the number 1 and the text "1"
+                    title += "_"
+                columns[title] = probs
+            yield pd.DataFrame(columns | self._label_columns(own))
+
+    def _label_columns(self, own: Callable[[Tensor | None], Any]) -> dict[str, Any]:
+        """Empty for a node without a label."""
+        if self._given is None:
+            return {"given_label": None, "label_error_score": np.nan}
+        labels, names, scores = own(self._given.labels), self._given.names, own(self.label_error_score)
+        if names is None:
+            names = range(int(self._given.labels.max()) + 1 if len(labels) else 0)
+        given = column_of(names, has_blanks=True).take(labels, allow_fill=True)
+        return {"given_label": given, "label_error_score": np.where(labels >= 0, scores, np.nan)}
 
 
-def set_texts(sets: Tensor, class_names: Sequence[Name]) -> list[str]:
+def set_texts(members: np.ndarray, class_names: Sequence[Name]) -> list[str]:
     """Each set's labels joined by |, where a label's own | and \\ follow a backslash."""
     names = [str(name).replace("\\", "\\\\").replace("|", "\\|") for name in class_names]
-    members = sets.cpu().numpy()
     packed = np.ascontiguousarray(np.packbits(members, axis=1))  # as one string a row, which sorts quickly
     _, first, which = np.unique(packed.view(f"S{packed.shape[1]}"), return_index=True, return_inverse=True)
     texts = ["|".join(names[label] for label in np.flatnonzero(members[row])) for row in first]

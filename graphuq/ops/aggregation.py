@@ -12,9 +12,11 @@ from ..core.dispatch import differentiable, kernels_for, may_go_back, operator, 
 from ..core.keys import as_key
 from ..graph import Graph, graph_for
 from ..graph.adjacency import Adjacency
+from ..graph.shards import ShardAdjacency
 from .masks import MASK_SCHEMA, flatten, transposed, unflatten
 from .maximum import masked_max
 from .samples import drop_sample_axis, with_sample_axis
+from .sharded import sharded_mean, sharded_product
 
 _CSR = "Tensor offsets, Tensor columns, Tensor? weights, Tensor? visits, bool hubs"
 _TRANSPOSE = "Tensor? t_offsets, Tensor? t_columns, Tensor? t_weights, bool t_hubs"
@@ -84,12 +86,17 @@ def masked_reduce(adjacency: Adjacency, x: Tensor, mask: Mask | None, reduce: st
         return masked_max(adjacency.pattern, x, mask)
     if mask is None and not adjacency.is_weighted:  # cached weights spare the backward pass its division
         return masked_product(adjacency.normalized("row", self_loops=False), x, None)
-    return _mean(*_arguments(adjacency, x, mask._replace(rescale=False) if mask else None))[0]
+    mask = mask._replace(rescale=False) if mask else None
+    if isinstance(adjacency, ShardAdjacency):
+        return sharded_mean(adjacency, x, mask)
+    return _mean(*_arguments(adjacency, x, mask))[0]
 
 
 def masked_product(adjacency: Adjacency, x: Tensor, mask: Mask | None) -> Tensor:
     """`masked_reduce` for a sum, whose mask may also be relaxed."""
     _check_fit(adjacency, x)
+    if isinstance(adjacency, ShardAdjacency):
+        return sharded_product(adjacency, x, mask)
     return _aggregate(*_arguments(adjacency, x, mask))
 
 

@@ -12,7 +12,9 @@ from ..core.dispatch import differentiable, kernels_for, may_go_back, operator, 
 from ..core.keys import as_key
 from ..graph import Graph, graph_for
 from ..graph.pattern import Pattern
+from ..graph.shards import ShardPattern
 from .masks import MASK_SCHEMA, flatten, kept_edges, unflatten
+from .sharded import STATIC, sharded_attention
 from .walks import PATTERN_SCHEMA, flatten_pattern, unflatten_csr
 
 _INPUTS = "Tensor x, Tensor source_score, Tensor target_score, float slope"
@@ -77,6 +79,8 @@ def masked_attention(
 ) -> Tensor:
     """`attend` in full. The heads may be those of several samples, each with the mask's number of blocks."""
     scores = [score.to(compute_dtype(x.dtype)) for score in (source_score, target_score)]
+    if isinstance(pattern, ShardPattern):
+        return sharded_attention(STATIC, pattern, (x, *scores), slope, mask)
     edges = flatten_pattern(pattern, may_go_back(x, *scores))
     return _attend(x, *scores, slope, *edges, *flatten(mask))[0]
 

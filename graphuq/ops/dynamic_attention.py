@@ -9,8 +9,10 @@ from graphuq_kernels.spec import Mask, compute_dtype
 
 from ..core.dispatch import differentiable, kernels_for, may_go_back, operator, refuse_second_order
 from ..graph.pattern import Pattern
+from ..graph.shards import ShardPattern
 from .attention import RESULTS_SCHEMA, contiguous, edge_softmax, empty_like, kept_heads
 from .masks import MASK_SCHEMA, flatten, unflatten
+from .sharded import DYNAMIC, sharded_attention
 from .walks import PATTERN_SCHEMA, flatten_pattern, unflatten_csr
 
 _EDGE_MASK_SCHEMA = ", ".join(field.replace(" ", " edge_") for field in MASK_SCHEMA.split(", "))
@@ -43,6 +45,8 @@ def masked_dynamic_attention(
     """
     _check(pattern, source, target, att, mask, edge_mask)
     inputs = source, target.to(source.dtype), att.to(compute_dtype(source.dtype))
+    if isinstance(pattern, ShardPattern):
+        return sharded_attention(DYNAMIC, pattern, inputs, negative_slope, mask, _for_all_heads(edge_mask))
     edges = flatten_pattern(pattern, may_go_back(*inputs))
     return _attend(*inputs, negative_slope, *edges, *flatten(mask), *flatten(_for_all_heads(edge_mask)))[0]
 

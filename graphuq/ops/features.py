@@ -152,7 +152,7 @@ def dropout(x: Features, drop: float, key: Key, activation: int = IDENTITY) -> F
 
     The result waits for `linear` or `densified` to draw it.
     """
-    mask = key.mask(drop, rescale=True)
+    mask = key.mask(drop, rescale=True, first_target=key.first_node)
     if isinstance(x, SparseFeatures):
         return SparseFeatures(x.entries, mask, key.samples)
     values, standard = (x, None) if isinstance(x, Tensor) else (x.x, x.standard)

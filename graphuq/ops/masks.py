@@ -15,6 +15,7 @@ from ..core.dispatch import kernels_for, operator
 from ..core.keys import as_key
 from ..graph import Graph
 from ..graph.pattern import Pattern
+from ..graph.shards import ShardPattern
 
 # An operator's schema has no tuples, so a mask crosses it as three tensors and three constants.
 MASK_SCHEMA = (
@@ -96,12 +97,13 @@ def uniform(mask: Mask) -> Tensor:
 
 
 def draw_sum(pattern: Pattern, mask: Mask) -> Tensor:
-    """Σ (u − ½) over a mask's distinct draws, for ARM. Edges that share a draw count once."""
+    """Σ (u − ½) over a mask's distinct draws, for ARM. A shared draw counts once, and in one shard."""
 
     def one_edge_per_draw() -> tuple[Tensor, Tensor]:
-        source, target = pattern.source, pattern.target
+        edges = pattern.drawing(mask.share) if isinstance(pattern, ShardPattern) else pattern
+        source, target = edges.source, edges.target
         if mask.keep_loops:
-            source, target = pattern.without_loops(source), pattern.without_loops(target)
+            source, target = edges.without_loops(source), edges.without_loops(target)
         if mask.share == spec.SHARE_PAIR:
             source, target = torch.minimum(source, target), torch.maximum(source, target)
         elif mask.share == spec.SHARE_SOURCE:

@@ -99,6 +99,11 @@ class UncertaintyAccumulator:
         _accumulate_uncertainty(self._sums, samples.detach().transpose(0, 1), self._softmax)
         self._count += count
 
+    def _summing_in(self, zeros: Tensor, dtype: torch.dtype) -> UncertaintyAccumulator:
+        """For samples of that dtype."""
+        self._sums, self._dtype = zeros, spec.compute_dtype(dtype)
+        return self
+
     def _absorb(self, other: UncertaintyAccumulator) -> None:
         """Takes over the samples of one that was given the same kind."""
         assert other._sums is not None

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from graphuq_kernels.spec import STANDARD_CLIP
 
+from ..core.share import Share
 from ..graph.adjacency import Adjacency
 from ..graph.pattern import Pattern
 from ..ops.features import DenseFeatures, Features, SparseFeatures, as_features, densified
@@ -21,27 +22,35 @@ LARGE_BYTES = 64 << 20  # of features that are scaled as they are read, since a 
 MEASURED = -1  # in place of a group, for a feature that is to be standardised even among sparse ones
 _OUTLYING_SHARE = 0.01  # at each end of a column
 _LEAST_WEIGHT = 1.0  # of a group, so that a column that is mostly blank does not swamp the nodes that have it
-_ENTRIES_AT_ONCE = 1 << 25  # in float64
+_COLUMNS_AT_ONCE, _ENTRIES_AT_ONCE = 32, 1 << 25  # in float64
 _MOST_ROWS = 100_000  # that a column's statistics are taken from
 
 
-def choose_scaling(x: Tensor, bag_of_words: str, groups: Tensor | None = None) -> str:
+def choose_scaling(
+    x: Tensor, bag_of_words: str, groups: Tensor | None = None, share: Share | None = None
+) -> str:
     """Dense columns may be in any units. `bag_of_words` is for sparse counts with no such column."""
     if not x.is_sparse_csr:
         return "standard"
     if groups is not None and len(groups.unique()) > 1:
         return "tf-idf"
-    return "tf-idf" if _measurement_columns(x).any() or (x.values() < 0).any() else bag_of_words
+    share = share or Share.whole(x.shape[0])
+    is_odd = _measurement_columns(x, share).any() or share.count(int((x.values() < 0).any()))
+    return "tf-idf" if is_odd else bag_of_words
 
 
-def _measurement_columns(x: Tensor) -> Tensor:
-    """Of a sparse matrix, those that are mostly set, and to more than one value: an age among words."""
-    column, values = x.col_indices().long(), x.values()
-    lowest, highest = (
-        values.new_zeros(x.shape[1]).scatter_reduce(0, column, values, end, include_self=False)
-        for end in ("amin", "amax")
+def _column_extremes(x: Tensor, values: Tensor, share: Share) -> Tensor:
+    """The largest of each column's values, or −∞."""
+    return share.most(
+        values.new_full((x.shape[1],), -torch.inf).scatter_reduce(0, x.col_indices().long(), values, "amax")
     )
-    return (2 * column.bincount(minlength=x.shape[1]) > x.shape[0]) & (lowest < highest)
+
+
+def _measurement_columns(x: Tensor, share: Share) -> Tensor:
+    """Of a sparse matrix, those that are mostly set, and to more than one value: an age among words."""
+    counts = share.sum(x.col_indices().bincount(minlength=x.shape[1]))
+    varies = -_column_extremes(x, -x.values(), share) < _column_extremes(x, x.values(), share)
+    return (2 * counts > share.total) & varies
 
 
 class Standardiser(torch.nn.Module):
@@ -55,32 +64,46 @@ class Standardiser(torch.nn.Module):
         self.register_buffer("centre", torch.zeros(columns))
         self.register_buffer("scale", torch.ones(columns))
 
-    def fit(self, x: Tensor) -> None:
-        self.centre, self.scale = _centre_and_scale(x, robust=False)
+    def fit(self, x: Tensor, share: Share | None = None) -> None:
+        self.centre, self.scale = _centre_and_scale(x, share or Share.whole(len(x)), robust=False)
 
     def forward(self, x: Tensor) -> Tensor:
         return _standardised(x, self.centre, self.scale)
 
 
-def _centre_and_scale(x: Tensor, robust: bool) -> tuple[Tensor, Tensor]:
+def _centre_and_scale(x: Tensor, share: Share, robust: bool) -> tuple[Tensor, Tensor]:
     """If `robust`, one 9999 for "unknown" does not flatten the rest of its column."""
     centres, spreads = [], []
-    for columns in x.split(max(1, min(32, _ENTRIES_AT_ONCE // max(len(x), 1))), dim=1):
-        spread, centre = torch.std_mean(columns.double(), 0, correction=0)
-        if robust and len(x) > 2:
-            sample = columns[:: math.ceil(len(x) / _MOST_ROWS)].t().contiguous()
+    for columns in x.split(_COLUMNS_AT_ONCE, dim=1):
+        if robust and share.total > 2:
+            sample = share.joined(columns[share.every(math.ceil(share.total / _MOST_ROWS))]).t().contiguous()
             tail = math.ceil(_OUTLYING_SHARE * sample.shape[1])
             lowest = sample.topk(tail + 1, largest=False, sorted=False).values.amax(1, keepdim=True)
             highest = sample.topk(tail + 1, sorted=False).values.amin(1, keepdim=True)
-            inner_spread, inner_centre = torch.std_mean(
-                sample.clamp(lowest, highest).double(), 1, correction=0
-            )
-            varies = inner_spread > 0  # a rare flag is all outliers
-            spread, centre = inner_spread.where(varies, spread), inner_centre.where(varies, centre)
+            spread, centre = torch.std_mean(sample.clamp(lowest, highest).double(), 1, correction=0)
+            varies = spread > 0  # a rare flag is all outliers
+            if not (x.is_cpu and varies.all()):
+                plain_spread, plain_centre = _moments(columns, share)
+                spread, centre = spread.where(varies, plain_spread), centre.where(varies, plain_centre)
+        else:
+            spread, centre = _moments(columns, share)
         centres.append(centre)
         spreads.append(spread)
     spread = torch.cat(spreads)
     return torch.cat(centres).float(), torch.where(spread > 1e-30, 1 / spread, 0).float()
+
+
+def _moments(x: Tensor, share: Share) -> tuple[Tensor, Tensor]:
+    """Each column's standard deviation and mean over all nodes, in float64."""
+    runs = x.split(max(1, min(_COLUMNS_AT_ONCE, _ENTRIES_AT_ONCE // max(len(x), 1))), dim=1)
+    parts = [torch.std_mean(columns.double(), 0, correction=0) for columns in runs]
+    spread, centre = parts[0] if len(parts) == 1 else map(torch.cat, zip(*parts, strict=True))
+    if share.is_whole:
+        return spread, centre
+    # From one rank's mean, so that a constant column has no spread at all.
+    origin, weight = share.most(centre), len(x) / share.total
+    mean = origin + share.sum(weight * (centre - origin))
+    return share.sum(weight * (spread.square() + (centre - mean).square())).sqrt(), mean
 
 
 def _standardised(x: Tensor, centre: Tensor, scale: Tensor) -> Tensor:
@@ -103,28 +126,31 @@ class Scaler(torch.nn.Module):
         self.register_buffer("scale", torch.ones(columns))
         self.register_buffer("measured", torch.zeros(columns, dtype=torch.bool))
 
-    def fit(self, x: Tensor, groups: Tensor | None = None) -> None:
+    def fit(self, x: Tensor, groups: Tensor | None = None, share: Share | None = None) -> None:
         """`groups` gives the table's column that each feature is of. Under TF-IDF, all then weigh alike."""
+        share = share or Share.whole(x.shape[0])
         if self.kind == "standard":
-            self.centre, self.scale = _centre_and_scale(x.to_dense(), robust=True)
+            self.centre, self.scale = _centre_and_scale(x.to_dense(), share, robust=True)
         elif self.kind == "tf-idf":
             x = x if x.is_sparse_csr else x.to_sparse_csr()
             column, sizes = x.col_indices().long(), x.values().abs()
-            rarity = 1 + math.log(1 + x.shape[0]) - column.bincount(minlength=x.shape[1]).float().log1p()
-            largest = torch.ones_like(rarity).scatter_reduce(0, column, sizes, "amax", include_self=False)
-            self.scale, self.measured = rarity / largest.clamp(min=1e-30), _measurement_columns(x)
+            counts = share.sum(column.bincount(minlength=x.shape[1]))
+            rarity = 1 + math.log(1 + share.total) - counts.float().log1p()
+            largest = _column_extremes(x, sizes, share).where(counts > 0, 1)
+            self.scale, self.measured = rarity / largest.clamp(min=1e-30), _measurement_columns(x, share)
             if groups is not None:
                 groups = groups.to(x.device)
                 self.measured |= groups == MEASURED
-                own, weights = (
-                    (groups + 1)[column],
-                    (sizes * self.scale[column] * ~self.measured[column]).square(),
+                weights = (sizes * self.scale[column] * ~self.measured[column]).double().square()
+                totals = weights.new_zeros(int(groups.max()) + 2).index_add_(0, (groups + 1)[column], weights)
+                self.scale /= (
+                    (share.sum(totals) / share.total).clamp(min=_LEAST_WEIGHT).sqrt().float()[groups + 1]
                 )
-                totals = own.bincount(weights.double(), minlength=int(groups.max()) + 2)
-                self.scale /= (totals / x.shape[0]).clamp(min=_LEAST_WEIGHT).sqrt().float()[groups + 1]
             if self.measured.any():
-                statistics = _centre_and_scale(self._measurements(_pattern_of(x), x.values()), robust=True)
-                self.centre[self.measured], self.scale[self.measured] = statistics
+                measurements = self._measurements(_pattern_of(x), x.values())
+                self.centre[self.measured], self.scale[self.measured] = _centre_and_scale(
+                    measurements, share, robust=True
+                )
 
     def forward(self, x: Tensor) -> Features:
         x = x.detach()

@@ -30,14 +30,15 @@ _FEWEST_FOR_TREES, _MOST_TREES, _ROUNDS = 200, 400, 40
 class GivenLabels:
     """The labels of the data that a model predicted on. They are judged when that is first asked for."""
 
-    def __init__(self, data: Dataset, encoding: Any):
-        """`data` is encoded already."""
+    def __init__(self, data: Dataset, encoding: Any, can_judge: bool):
+        """`data` is encoded already. The experts need it whole, and in memory."""
         self.labels, self.names = data.y.clone(), data.class_names
-        self._job: tuple[Dataset, Any] | None = data, encoding
+        self._job = (data, encoding) if can_judge else None
 
     @functools.cached_property
-    def verdicts(self) -> "Verdicts":
-        assert self._job is not None
+    def verdicts(self) -> "Verdicts | None":
+        if self._job is None:
+            return None
         data, encoding = self._job
         return judge_labels(data, self.labels.cpu(), encoding and encoding.groups())
 

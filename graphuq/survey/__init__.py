@@ -9,8 +9,11 @@ from torch import Tensor
 
 from ..core.notices import warn
 from ..core.resizing import register_resizable
+from ..core.share import Share
 from ..data import Dataset
 from ..data.names import Name, as_name, key_of
+from ..graph.shards import share_of
+from ..graph.shards.parts import Parts
 from ..methods.base import KnownLabels
 from ..preprocessing.scaling import choose_scaling
 from .anomaly import DEGREE, AnomalyDetector, Profile
@@ -28,7 +31,7 @@ _FEWEST_TO_COUNT, _SOME_NODES = 200, 1024
 class Sighting(NamedTuple):
     """A graph, as a survey sees it."""
 
-    anomaly_score: Tensor
+    anomaly_score: Tensor  # of the nodes that this process holds. The others here are of the whole graph
     places: Tensor  # of the known nodes, or −1
     calibration: Found
     reference: Found  # the nodes that stand for the known classes in `ood_p_value`
@@ -56,15 +59,23 @@ class Survey(torch.nn.Module):
         self.to("cpu", torch.float32)
 
     @classmethod
-    def of(cls, data: Dataset, classes: int) -> Self:
+    def of(cls, data: Dataset, classes: int, parts: Parts) -> Self:
         """It warns where the labelled nodes are plainly unlike the others."""
-        survey, device = cls(choose_scaling(data.x, "tf-idf"), data.x.shape[1]), data.graph.device
-        profile = survey.detector.to(device).fit(data.x.detach(), data.graph)
+        share, device = parts.share, data.graph.device
+        survey = cls(choose_scaling(data.x, "tf-idf", share=share), data.x.shape[1])
+        profile = survey.detector.to(device).fit(parts)
         survey.known.fit(data, classes, _marks(data, profile))
-        survey.anomaly_scores, survey.traits = profile.score, survey._traits(data, profile).quantiles
-        survey.some_ids = [] if data.ids is None else list(data.ids[:: 1 + len(data.ids) // _SOME_NODES])
+        survey.anomaly_scores, survey.traits = (
+            share.joined(profile.score),
+            survey._traits(data, profile).quantiles,
+        )
+        survey.some_ids = (
+            [] if data.ids is None else share.listed(data.ids[share.every(1 + share.total // _SOME_NODES)])
+        )
         survey.isolated = _isolated_share(data)
-        is_labelled = torch.zeros_like(data.train_mask).index_fill_(0, survey.known.nodes.to(device), True)
+        is_labelled = data.train_mask.new_zeros(share.total).index_fill_(
+            0, survey.known.nodes.to(device), True
+        )
         if not is_labelled.all():
             labelled, others = (survey._traits(data, profile, mask) for mask in (is_labelled, ~is_labelled))
             if trait := plain_difference(labelled, others, _UNFAIR, data.feature_names):
@@ -104,19 +115,21 @@ class Survey(torch.nn.Module):
             name for name, role in zip(ids, self.known.roles.tolist(), strict=True) if role == CALIBRATION
         ]
 
-    def own_graph(self) -> Sighting:
-        return self._sighting(self.anomaly_scores, self.known.nodes, 0.0)
+    def own_graph(self, share: Share | None = None) -> Sighting:
+        scores = self.anomaly_scores if share is None else self.anomaly_scores[share.first : share.end]
+        return self._sighting(scores, self.known.nodes, 0.0)
 
-    def other_graph(self, data: Dataset) -> Sighting:
+    def other_graph(self, data: Dataset, parts: Parts | None = None) -> Sighting:
         """It warns where the graph has plainly drifted."""
         detector = self.detector if data.x.is_cpu else copy.deepcopy(self.detector).to(data.graph.device)
-        profile = detector(data.x.detach(), data.graph)
+        parts = parts or Parts(data.x, data.graph)
+        profile = detector(parts)
         if len(profile.score) and (trait := self._drift(data, profile)):
             warn(
                 f"the graph has drifted: its nodes differ from the fitted graph's in {trait}. Sets and "
                 "p-values hold for nodes like the calibration nodes, so look at anomaly_score, or fit again"
             )
-        places = self.known.places(data.ids, _marks(data, profile))
+        places = self.known.places(data.ids, _marks(data, profile), parts.share)
         return self._sighting(profile.score, places, self._new_share(data))
 
     def labels_in(self, sighting: Sighting, device: torch.device) -> KnownLabels:
@@ -140,18 +153,19 @@ class Survey(torch.nn.Module):
 
     def _new_share(self, data: Dataset) -> float:
         """New nodes may have replaced old ones, as in a sliding window."""
-        old = float(len(self.anomaly_scores))
+        old, share = float(len(self.anomaly_scores)), share_of(data.graph)
         if self.some_ids and data.ids is not None:
             sought = set(map(key_of, self.some_ids))
-            old *= len(sought.intersection(map(key_of, data.ids))) / len(sought)
-        return max(0.0, 1 - old / max(data.graph.num_nodes, 1))
+            old *= share.count(len(sought.intersection(map(key_of, data.ids)))) / len(sought)
+        return max(0.0, 1 - old / max(share.total, 1))
 
     def _traits(self, data: Dataset, profile: Profile, mask: Tensor | None = None) -> Traits:
-        nodes = torch.arange(len(data.y), device=data.y.device) if mask is None else mask.nonzero()[:, 0]
-        return traits_of(data.x.detach(), profile, nodes, self.columns)
+        share = share_of(data.graph)
+        nodes = torch.arange(share.total, device=data.y.device) if mask is None else mask.nonzero()[:, 0]
+        return traits_of(data.x.detach(), profile, nodes, self.columns, share)
 
     def _drift(self, data: Dataset, profile: Profile) -> str | None:
-        then, now = self.anomaly_scores, profile.score
+        then, now = self.anomaly_scores, share_of(data.graph).joined(profile.score)
         fitted = Traits(self.traits, self.columns, len(then))
         if trait := plain_difference(fitted, self._traits(data, profile), _DRIFTED, data.feature_names):
             return trait
@@ -168,11 +182,9 @@ class Survey(torch.nn.Module):
 
 
 def _isolated_share(data: Dataset) -> Tensor:
-    pattern = data.graph.adjacency.pattern
-    loops = (
-        pattern.target[pattern.loops()].bincount(minlength=pattern.num_targets) if pattern.num_loops else 0
-    )
-    return (pattern.grouped(False)[0].diff() == loops).float().mean()
+    links = data.graph.adjacency.unweighted()
+    loops = links.loop_weight(torch.float64) if links.pattern.num_loops else 0
+    return share_of(data.graph).mean((links.degree() == loops).float())
 
 
 def _marks(data: Dataset, profile: Profile) -> Tensor:

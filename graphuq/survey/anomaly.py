@@ -3,6 +3,7 @@
 A classifier's doubt says little here: it is surest of the most extreme features.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -11,7 +12,8 @@ from torch import Tensor
 from ..core.rows import by_rows
 from ..graph import Graph
 from ..graph.adjacency import Adjacency
-from ..methods.blend.context import mean_row, summing_over_nodes
+from ..graph.shards.parts import Part, Parts
+from ..methods.blend.context import summing_over_nodes
 from ..ops.aggregation import masked_product
 from ..ops.features import Features, linear
 from ..preprocessing.scaling import Scaler, Standardiser
@@ -51,42 +53,56 @@ class AnomalyDetector(torch.nn.Module):
         self.register_buffer("spreads", torch.ones(components))
         self.register_buffer("usual_agreement", torch.zeros(()))
 
-    def fit(self, x: Tensor, graph: Graph) -> Profile:
-        self.scaler.fit(x)
-        scaled, links = self.scaler(x), _unweighted(graph)
-        self.mean.copy_(mean_row(scaled))
-        points = self._fit_components(scaled, links)
-        agreement, is_linked = _agreement(points, links)
-        self.usual_agreement.copy_((agreement * is_linked).sum() / is_linked.sum().clamp(min=1))
-        signals = self._signals(x, points, links, agreement, is_linked)
-        self.standard.fit(signals)
+    def fit(self, parts: Parts) -> Profile:
+        share = parts.share
+        self.scaler.fit(parts.x, share=share)
+        scaled = parts.derived(lambda part: self.scaler(part.x))
+        self._fit_components(parts, scaled)
+        points, agreement, is_linked = self._placed(parts, scaled)
+        linked = share.sum(torch.stack([(agreement * is_linked).sum(), is_linked.sum()]))
+        self.usual_agreement.copy_(linked[0] / linked[1].clamp(min=1))
+        signals = parts.map(self._signals, points, agreement, is_linked)
+        self.standard.fit(signals, share)
         self.standard.scale.masked_fill_(self.standard.scale == 0, torch.inf).clamp_(max=1 / _LEAST_SPREAD)
-        return self._profile(x, points, signals)
+        return self._profile(parts, points, signals)
 
-    def forward(self, x: Tensor, graph: Graph) -> Profile:
-        points, links = self._project(self.scaler(x)), _unweighted(graph)
-        return self._profile(x, points, self._signals(x, points, links, *_agreement(points, links)))
+    def forward(self, parts: Parts) -> Profile:
+        points, *of_edges = self._placed(parts, lambda part: self.scaler(part.x))
+        return self._profile(parts, points, parts.map(self._signals, points, *of_edges))
 
     def _project(self, x: Features) -> Tensor:
         return linear(x, self.directions).sub_(self.directions @ self.mean)
 
-    def _fit_components(self, x: Features, links: Adjacency) -> Tensor:
-        """By subspace iteration, favouring what neighbours share. Returns the nodes' places along them."""
-        generator, sum_over_nodes = torch.Generator().manual_seed(0), summing_over_nodes(x)
+    def _placed(self, parts: Parts, scaled: Callable[[Part], Features]) -> tuple[Tensor, Tensor, Tensor]:
+        """The nodes' places along the components, and their `_agreement`."""
+        points = parts.map(lambda part: self._project(scaled(part)))
+        return points, *parts.map(lambda part, rows: _agreement(rows, _unweighted(part.graph)), points)
+
+    def _fit_components(self, parts: Parts, scaled: Callable[[Part], Features]) -> None:
+        """By subspace iteration, favouring what neighbours share."""
+        share, summing = parts.share, parts.derived(lambda part: summing_over_nodes(scaled(part)))
+
+        def sum_over_nodes(rows: Tensor) -> Tensor:
+            return parts.sum(lambda part, own: summing(part)(own), rows)
+
+        def smoothed(part: Part) -> Tensor:
+            rows = self._project(scaled(part))
+            return _neighbours_mean(_unweighted(part.graph), rows).add_(rows)
+
+        self.mean.copy_(sum_over_nodes(self.mean.new_ones(parts.x.shape[0], 1))[:, 0] / share.total)
+        generator = torch.Generator().manual_seed(0)
         self.directions.copy_(torch.randn(self.directions.shape, generator=generator, dtype=torch.float32))
         for _ in range(_ITERATIONS):
-            rows = self._project(x)
-            rows += _neighbours_mean(links, rows)
-            self.directions.copy_(torch.linalg.qr(sum_over_nodes(rows.sub_(rows.mean(0)))).Q.t())
-        rows = self._project(x)
-        axes, variances, _ = torch.linalg.svd((rows.t() @ rows).cpu().double() / len(rows))
-        self.directions.copy_(axes.t().to(rows) @ self.directions)
+            rows = parts.map(smoothed)
+            self.directions.copy_(torch.linalg.qr(sum_over_nodes(rows.sub_(share.mean(rows)))).Q.t())
+            del rows
+        products = parts.sum(lambda part: (own := self._project(scaled(part))).t() @ own)
+        axes, variances, _ = torch.linalg.svd(products.cpu().double() / share.total)
+        self.directions.copy_(axes.t().to(products) @ self.directions)
         self.spreads.copy_(variances.clamp(min=1e-4 * float(variances[0]) + 1e-12).sqrt())
-        return self._project(x)
 
-    def _signals(
-        self, x: Tensor, points: Tensor, links: Adjacency, agreement: Tensor, is_linked: Tensor
-    ) -> Tensor:
+    def _signals(self, part: Part, points: Tensor, agreement: Tensor, is_linked: Tensor) -> Tensor:
+        x, links = part.x, _unweighted(part.graph)
         sizes = (size.to(points.dtype).log1p() for size in (_count_set(x), links.degree()))
         around = own = torch.stack([agreement.where(is_linked, self.usual_agreement), *sizes], 1)
         pull = _SMOOTHING * is_linked.unsqueeze(1).to(own.dtype)
@@ -95,13 +111,16 @@ class AnomalyDetector(torch.nn.Module):
         distance = by_rows(lambda rows: (rows / self.spreads).norm(dim=1, keepdim=True).log1p(), points)
         return torch.cat([own, around, distance], 1)
 
-    def _profile(self, x: Tensor, points: Tensor, signals: Tensor) -> Profile:
+    def _profile(self, parts: Parts, points: Tensor, signals: Tensor) -> Profile:
+        return Profile(points.div_(self.spreads), *parts.map(self._scored, signals))
+
+    def _scored(self, part: Part, signals: Tensor) -> tuple[Tensor, Tensor]:
         signals = self.standard(signals)
         own, around, distance = signals.split(3, 1)
         sizes = torch.cat([own[:, FEATURES_SET:], around[:, FEATURES_SET:], distance], 1)
         surprise = 2 * (sizes.abs() - _ORDINARY).relu().sum(1) - own[:, AGREEMENT] - around[:, AGREEMENT]
-        beyond = (self._extent(x) / _EXTREME).clamp(1, torch.finfo(torch.float32).max).log()
-        return Profile(points.div_(self.spreads), signals, surprise + _EXTREME_WEIGHT * beyond)
+        beyond = (self._extent(part.x) / _EXTREME).clamp(1, torch.finfo(torch.float32).max).log()
+        return signals, surprise + _EXTREME_WEIGHT * beyond
 
     def _extent(self, x: Tensor) -> Tensor:
         """Each node's largest standardised feature, which scaling would clip."""
@@ -119,7 +138,7 @@ def _count_set(x: Tensor) -> Tensor:
 
 def _unweighted(graph: Graph) -> Adjacency:
     """Weights may be of any size and sign, for a model that ignores them."""
-    return Adjacency(graph.adjacency.pattern)
+    return graph.adjacency.unweighted()
 
 
 def _neighbours_mean(links: Adjacency, values: Tensor) -> Tensor:

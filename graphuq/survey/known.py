@@ -7,8 +7,10 @@ import torch
 from torch import Tensor
 
 from ..core.resizing import register_resizable
+from ..core.share import Share
 from ..data import Dataset
 from ..data.names import Name, key_of
+from ..graph.shards import share_of
 
 TRAINING, VALIDATION, CALIBRATION = range(3)
 MARKS = 3  # for each node: the last is of its edges, and the others of its features
@@ -40,24 +42,23 @@ class KnownNodes(torch.nn.Module):
         for role, mask in enumerate((data.train_mask, data.val_mask, data.calibration_mask)):
             if mask is not None:
                 roles.masked_fill_(mask & (data.y < classes), role)
-        nodes = (roles >= 0).nonzero()[:, 0]
-        self.nodes, self.labels, self.roles, self.marks = (
-            part.cpu() for part in (nodes, data.y[nodes], roles[nodes], marks[nodes])
-        )
-        self.ids = None if data.ids is None else [data.ids[node] for node in self.nodes.tolist()]
+        nodes, share = (roles >= 0).nonzero()[:, 0], share_of(data.graph)
+        own = nodes.cpu() + share.first, data.y[nodes], roles[nodes], marks[nodes]
+        self.nodes, self.labels, self.roles, self.marks = (share.joined(part.cpu()) for part in own)
+        self.ids = None if data.ids is None else share.listed([data.ids[node] for node in nodes.tolist()])
 
-    def places(self, ids: Sequence[Name] | None, marks: Tensor) -> Tensor:
+    def places(self, ids: Sequence[Name] | None, marks: Tensor, share: Share) -> Tensor:
         """Where each is in another graph, or −1. Without ids, a graph can only have grown at its end."""
         nowhere = torch.full_like(self.nodes, -1)
         if (ids is None) != (self.ids is None):
             return nowhere
         if self.ids is None or ids is None:
-            places = self.nodes.where(self.nodes < len(marks), nowhere)
+            places = self.nodes.where(self.nodes < share.total, nowhere)
         else:
-            place = {key_of(name): node for node, name in enumerate(ids)}
-            places = nowhere.new_tensor([place.get(key_of(name), -1) for name in self.ids])
+            place = {key_of(name): node for node, name in enumerate(ids, share.first)}
+            places = share.most(nowhere.new_tensor([place.get(key_of(name), -1) for name in self.ids]))
         there = places >= 0
-        now = marks[places[there].to(marks.device)].cpu()
+        now = share.picked(marks, places[there]).cpu()
         return places if there.any() and _are_the_same(self.marks[there], now, ids is not None) else nowhere
 
     def found(self, places: Tensor, *roles: int) -> Found:

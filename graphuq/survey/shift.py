@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from ..core.share import Share
 from ..data.names import Name
 from .anomaly import AGREEMENT, DEGREE, FEATURES_SET, Profile
 
@@ -32,15 +33,18 @@ class Traits(NamedTuple):
     size: int
 
 
-def traits_of(x: Tensor, profile: Profile, nodes: Tensor, columns: int) -> Traits:
+def traits_of(x: Tensor, profile: Profile, nodes: Tensor, columns: int, share: Share) -> Traits:
     """From a sample of the nodes. Distance is none, as components fit their own nodes better than others."""
     if len(nodes) > _MOST_NODES:
         picks = torch.randperm(len(nodes), generator=torch.Generator().manual_seed(0))[:_MOST_NODES]
         nodes = nodes[picks.to(nodes.device)]
-    signals = profile.signals[nodes].cpu()[:, [*_OF_EDGES, FEATURES_SET]]
-    parts = [signals, profile.points[nodes, :_COMPONENTS].cpu()]
-    parts += [x.to_dense()[nodes, :columns].cpu()] if columns else []
-    ranked = torch.cat(parts, 1).t().sort().values
+
+    def traits(_: Any, rows: Tensor) -> Tensor:
+        signals = profile.signals[rows].cpu()[:, [*_OF_EDGES, FEATURES_SET]]
+        parts = [signals, profile.points[rows, :_COMPONENTS].cpu()]
+        return torch.cat([*parts, x.to_dense()[rows, :columns].cpu()] if columns else parts, 1)
+
+    ranked = share.at(nodes, traits).t().sort().values
     places = (2 * torch.arange(QUANTILES) + 1) * len(nodes) // (2 * QUANTILES)
     return Traits(ranked[:, places], columns, len(nodes))
 

@@ -13,6 +13,7 @@ from ..backbones.base import Backbone, Edges
 from ..core.ramps import Epoch
 from ..diagnostics import total_variation
 from ..graph.receptive import receptive_field
+from ..graph.shards import share_of
 from ..heads import HEADS
 from .adam import Adam
 from .loop import History, Record, run_epochs, validation_record
@@ -30,7 +31,8 @@ class BaseTrainer(ABC):
         self.head = HEADS[self.recipe.head](self.recipe)
         self.targets = self.head.targets(task.data, task.classes)
         self.val_nodes, self.val_labels = task.validation_set()
-        self.validates = self.recipe.select != "last" and len(self.val_nodes) > 0
+        self.share = share_of(task.data.graph)
+        self.validates = self.recipe.select != "last" and self.share.count(len(self.val_nodes)) > 0
         self.peer = teacher if self.recipe.teacher == "joint" else None
 
         backbones = [backbone, self.peer.backbone] if self.peer else [backbone]
@@ -67,7 +69,9 @@ class BaseTrainer(ABC):
 
     def loss(self, data_loss: Callable[[], Tensor], epoch: Epoch) -> Tensor:
         """`data_loss` runs the learners."""
-        loss = self.backbone.estimate(self.learners, data_loss)
+        return self.penalised(self.backbone.estimate(self.learners, data_loss), epoch)
+
+    def penalised(self, loss: Tensor, epoch: Epoch) -> Tensor:
         for learner in (self, self.peer) if self.peer else (self,):
             loss = learner.backbone.penalised(loss, epoch).to(loss.dtype)
         return loss
@@ -105,10 +109,10 @@ class Trainer(BaseTrainer):
             out = network(self.x, self._validation_edges, self.key)
         return validation_record(self.head.predictive(out[self.val_nodes]), self.val_labels)
 
-    def log_probabilities(self) -> Tensor:
+    def log_probabilities(self, nodes: Tensor | slice = slice(None)) -> Tensor:
         """With every mask at its mean."""
         with self.backbone.predicting() as network:
-            return self.head.predictive(network(self.x, self.graph, self.key))
+            return self.head.predictive(network(self.x, self.graph, self.key)[nodes])
 
     @torch.no_grad()
     def _unrolled_step(self, epoch: Epoch) -> Tensor:

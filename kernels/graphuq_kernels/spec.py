@@ -86,6 +86,8 @@ class Mask(NamedTuple):
     blocks: int = 1  # equal runs of columns, as `torch.tensor_split` makes them
     first_block: int = 0  # run b draws as block first_block + b · block_step
     block_step: int = 1
+    first_source: int = 0  # a part of a graph draws as the whole does: its source s is node first_source + s
+    first_target: int = 0
     share: int = SHARE_EDGE
     keep_loops: bool = False  # a self-loop is not drawn, and passes unscaled
     antithetic: bool = False  # 1 − u in place of u

@@ -118,6 +118,7 @@ KEYS = {
     "stream": st.integers(0, 2**63 - 1),
     "first_sample": st.integers(0, 2**31),
     "first_block": st.integers(0, 1000),
+    **dict.fromkeys(("first_source", "first_target"), st.integers(0, 3) | st.integers(0, 2**31 - 100)),
 }
 SHARING = {"block_step": st.integers(1, 9), "share": st.sampled_from(SHARES), "antithetic": st.booleans()}
 CLOCKS = {"clock": st.none() | st.integers(0, 10**6), "clock_step": st.integers(0, 2**63 - 1)}

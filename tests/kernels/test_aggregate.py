@@ -119,6 +119,8 @@ def test_widths(swept, kind, width):
     {"seed": -(2**63), "stream": 2**63 - 1},
     {"transposed": True},
     {"antithetic": True},
+    {"first_source": 2**31 - 100, "first_target": 7},
+    {"first_source": 1, "first_target": 3, "keep_loops": True, "transposed": True},
     {"keep_loops": True, "weighted": False},
     {"share": spec.SHARE_PAIR, "transposed": True},
     {"share": spec.SHARE_SOURCE},

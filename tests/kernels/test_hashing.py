@@ -18,6 +18,10 @@ def test_cases(any_backend, count):
     terms = (mix64(word % 2**32 + place * 0x9E3779B97F4A7C15) for place, word in enumerate(words.tolist(), 1))
     total = any_backend.checksum(words)
     assert total.dtype == torch.int64 and total.item() % 2**64 == sum(terms) % 2**64
+    assert (
+        any_backend.checksum(words[: count // 3]) + any_backend.checksum(words[count // 3 :], count // 3)
+        == total
+    )
 
 
 def test_thread_counts(threaded):

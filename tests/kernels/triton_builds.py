@@ -103,6 +103,7 @@ CASES = {
     "aligned, float64": partial(aggregate, MEDIUM, 64, RELAXED._replace(blocks=2), torch.float64),
     "another step": partial(aggregate, LONG, 64, HARD._replace(**ANOTHER_STEP)),
     "other switches": partial(aggregate, LONG, 64, HARD._replace(share=spec.SHARE_PAIR, **ALL_SWITCHES)),
+    "a tile of a shard": partial(aggregate, LONG, 64, HARD._replace(first_source=5, first_target=2**30)),
     "another graph": partial(aggregate, LONG, 64, HARD, nodes=1024),
     "many narrow samples": partial(aggregate, SHORT, 7, HARD, samples=50),
     "a rate per sample": partial(

@@ -147,7 +147,7 @@ def test_double_precision_moves_no_value_past_its_quantile():
     data = labelled(400)
     data = dataclasses.replace(data, x=data.x.round())
     model = gq.fit(data, seed=0, epochs=5)
-    model.backbone.weights.fill_(0.3)
+    model.backbone.weights[:-1] = 0.3  # all experts but the regression, which only few labels fit
     single = model.predict(data, seed=0).probs
     assert ((model.double().predict(data, seed=0).probs - single).abs().amax(1) < 1e-4).float().mean() > 0.98
 

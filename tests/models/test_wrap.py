@@ -126,7 +126,7 @@ def test_it_is_saved_pickled_and_reported_on(module, data, tmp_path):
     for copy in (gq.load_model(tmp_path / "model", backbone=sage), pickle.loads(pickle.dumps(model))):
         assert copy.predict(data, seed=0).to_frame().equals(model.predict(data, seed=0).to_frame())
     gq.write_report(model, data, tmp_path / "page.html")
-    assert "240 nodes and 3 known classes" in (tmp_path / "page.html").read_text(encoding="utf-8")
+    assert "a wrapped network, fitted to 121 labels" in (tmp_path / "page.html").read_text(encoding="utf-8")
 
 
 def test_what_a_module_kept_from_training_does_not_answer_for_another_graph(data):

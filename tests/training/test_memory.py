@@ -63,7 +63,7 @@ def test_data_that_has_yet_to_move_to_the_device_counts(monkeypatch):
         find_recipe("gcn", None, {"batch_size": 1, "features": "raw"}),
     )
     monkeypatch.setenv(memory.LIMIT, str(0.5 * wide.x.nbytes / 1e9))
-    for check, arguments in ((memory.check_fitting, ()), (memory.check_predicting, (2,))):
+    for check, arguments in ((memory.parts_to_fit, ()), (memory.parts_to_predict, (2,))):
         check(recipe, wide, *arguments, torch.device("cpu"))
         with pytest.raises(MemoryError, match="more on meta"):
             check(recipe, wide, *arguments, torch.device("meta"))
@@ -128,9 +128,9 @@ def test_edges_count_twice_if_directed_and_not_at_all_once_prepared(monkeypatch)
     monkeypatch.setenv(memory.LIMIT, "0.015")
     gq.fit(undirected, "gcn", hidden=2, epochs=1)
     with pytest.raises(MemoryError):
-        memory.check_fitting(recipe, directed, CPU)
+        memory.parts_to_fit(recipe, directed, CPU)
     monkeypatch.setenv(memory.LIMIT, "0.002")
-    memory.check_fitting(recipe, undirected, CPU)
+    memory.parts_to_fit(recipe, undirected, CPU)
 
 
 MEASURING = """

@@ -3,10 +3,8 @@
 import json
 import os
 import signal
-import socket
 import subprocess
 import sys
-from pathlib import Path
 from types import SimpleNamespace
 
 import pandas as pd
@@ -18,40 +16,16 @@ import graphuq as gq
 from graphuq.training.checkpoint import read_checkpoint
 
 from ..ops.generated import communities
+from .launching import LOOPBACK, free_port, launch, said, torchrun
 from .one_rank import FILES, FIT, NOISELESS, NOISY, PREDICTIONS, SMALL, quick_model
 from .outcomes import assert_same_model
-
-ROOT = Path(__file__).parents[2]
-LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo", "OMP_NUM_THREADS": "1"}
-PATIENCE = 600  # seconds, after which a rank is taken to hang
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return str(server.getsockname()[1])
-
-
-def launch(folder, size):
-    """Without torchrun, which would end the survivor itself."""
-    group = LOOPBACK | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port(), "WORLD_SIZE": str(size)}
-    processes = []
-    try:
-        for rank in range(size):
-            with (folder / f"{rank}.out").open("w") as out, (folder / f"{rank}.err").open("w") as err:
-                words = [sys.executable, "-Wignore", "-m", "tests.training.one_rank", folder]
-                environment = os.environ | group | {"RANK": str(rank)}
-                processes.append(subprocess.Popen(words, cwd=ROOT, env=environment, stdout=out, stderr=err))
-        return [process.wait(PATIENCE) for process in processes]
-    finally:
-        for process in processes:
-            process.kill()
 
 
 @pytest.fixture(scope="module")
 def job(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ranks")
-    statuses = launch(folder, 2)
-    out, err = ([(folder / f"{rank}.{kind}").read_text() for rank in range(2)] for kind in ("out", "err"))
+    statuses = launch("tests.training.one_rank", folder, 2)
+    out, err = said(folder, 2)
     assert statuses[1] == -signal.SIGKILL, "\n".join(err)
     outcomes = [torch.load(folder / f"outcomes-{rank}.pt", weights_only=False) for rank in range(2)]
     return SimpleNamespace(folder=folder, status=statuses[0], out=out, err=err, outcomes=outcomes)
@@ -123,11 +97,8 @@ def check_that_a_killed_rank_ends_the_job_and_torchrun_resumes_it(job):
     assert [stage.finished for stage in read_checkpoint(checkpoint).stages] == [True, False]
     assert not (job.folder / "never").exists()
 
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--local-addr=127.0.0.1"]
-    torchrun += ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
-    words = [*torchrun, "-m", "graphuq", *FIT, "-o", model, "--checkpoint", checkpoint]
-    run = subprocess.run(words, env=os.environ | LOOPBACK, capture_output=True, text=True, timeout=PATIENCE)
-    assert run.returncode == 0 and run.stdout.startswith("Read 24 nodes"), run.stdout + run.stderr
+    run = torchrun(2, *FIT, "-o", model, "--checkpoint", checkpoint)
+    assert run.returncode == 0 and run.stdout.startswith("Nodes: 24"), run.stdout + run.stderr
     assert run.stdout.count("Saved the model") == 1
     assert_same_model(gq.load_model(model), gq.load_model(job.folder / "model-0"))
 

@@ -270,7 +270,7 @@ def kumaraswamy(
     return results
 
 
-def checksum(words: Tensor) -> Tensor:
+def checksum(words: Tensor, first: int = 0) -> Tensor:
     total = words.new_empty((), dtype=torch.int64)
-    library.run("checksum", words.dtype, _data(words), len(words), _data(total))
+    library.run("checksum", words.dtype, _data(words), len(words), first, _data(total))
     return total

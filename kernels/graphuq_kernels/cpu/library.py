@@ -27,7 +27,7 @@ Mask = _struct(
     "Mask",
     (c_void_p, "sample_drops"),
     (c_double, "drop temperature"),
-    (c_int64, "seed stream first_sample blocks first_block block_step"),
+    (c_int64, "seed stream first_sample blocks first_block block_step first_source first_target"),
     (c_int32, "share keep_loops antithetic rescale transposed"),
 )
 Attention = _struct(
@@ -71,7 +71,7 @@ _SIGNATURES: dict[str, list[Any]] = {
     "accumulate_uncertainty": [_ARRAY, c_int32, _DATA],
     "dirichlet_loss": [POINTER(Loss), _DATA, _DATA],
     "kumaraswamy": [_DATA, c_int32, c_double, _MASK, c_int64, _DATA, _DATA],
-    "checksum": [_DATA, c_int64, _DATA],
+    "checksum": [_DATA, c_int64, c_int64, _DATA],
 }
 
 

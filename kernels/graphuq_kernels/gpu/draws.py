@@ -41,6 +41,8 @@ class Rule(NamedTuple):
     sample_drops: Tensor | None
     block_step: int
     switches: int
+    first_row: int | None  # None where both are 0, which then cost no instruction
+    first_column: int | None
 
 
 _UNMASKED = Rule._make([None] * len(Rule._fields))  # Triton 3.6 cannot ask whether a whole Rule is None
@@ -53,7 +55,9 @@ def mask_arguments(mask: Mask | None) -> tuple[Rule, int, int, float]:
     switches = _switches(mask.share, mask.keep_loops, mask.antithetic, mask.rescale, mask.transposed)
     tensor, drop = spec.split(mask.drop)
     one, each = (None, tensor) if tensor is not None and tensor.dim() else (tensor, None)
-    rule = Rule(mask.seed, mask.clock, mask.clock_step, one, each, mask.block_step, switches)
+    firsts = (mask.first_target, mask.first_source)[:: -1 if mask.transposed else 1]
+    row, column = firsts if any(firsts) else (None, None)
+    rule = Rule(mask.seed, mask.clock, mask.clock_step, one, each, mask.block_step, switches, row, column)
     salt = mask.first_sample * spec.SAMPLE_STEP + mask.first_block * spec.BLOCK_STEP
     return rule, mask.stream, salt % 2**32, drop
 
@@ -76,10 +80,11 @@ class Draws(NamedTuple):
 
     code: tl.tensor  # the terms of the call and of the row
     block_step: tl.tensor
+    first_column: tl.tensor
     column_key: tl.tensor
     column_counts: tl.tensor  # 1, or 0 where the column plays no part
     flip: tl.tensor  # xored into a level
-    loop: tl.tensor  # the column that passes undrawn, or −1
+    loop: tl.tensor  # the column that passes undrawn, if it is not negative
     drop: tl.tensor  # float64
     threshold: tl.tensor  # the lowest level that is kept
     divisor: tl.tensor  # of a kept edge, float64
@@ -120,6 +125,9 @@ def start_draws(rule: Rule, stream: tl.tensor, salt: tl.tensor, drop: tl.tensor,
     target_key = tl.where(rule.switches & SHARE_PAIR != 0, source_key, (state >> 32).to(tl.uint32))
     target_counts = tl.where(rule.switches & SHARE_SOURCE != 0, 0, 1)
 
+    first_column = tl.full((), 0, tl.int32)
+    if rule.first_row is not None:
+        row, first_column = row + rule.first_row, first_column + rule.first_column
     code = _mix32(row.to(tl.uint32) ^ tl.where(transposed, source_key, target_key))
     code *= tl.where(transposed, 1, target_counts).to(tl.uint32)
     code += mix64(state + GOLDEN64).to(tl.uint32) + salt.to(tl.uint32)
@@ -127,10 +135,11 @@ def start_draws(rule: Rule, stream: tl.tensor, salt: tl.tensor, drop: tl.tensor,
     return Draws(
         code,
         tl.cast(rule.block_step, tl.uint32) * BLOCK_STEP,
+        first_column.to(tl.uint32),
         tl.where(transposed, target_key, source_key),
         tl.where(transposed, target_counts, 1).to(tl.uint32),
         tl.where(rule.switches & ANTITHETIC != 0, LEVELS - 1, 0),
-        tl.where(rule.switches & KEEP_LOOPS != 0, row.to(tl.int32), -1),
+        tl.where(rule.switches & KEEP_LOOPS != 0, row.to(tl.int32) - first_column, -1),
         drop,
         _threshold(drop),
         _divisor(rule, drop),
@@ -145,6 +154,7 @@ def with_sample_drops(draws: Draws, rule: Rule, sample: tl.tensor, exists: tl.te
         draws = Draws(
             draws.code,
             draws.block_step,
+            draws.first_column,
             draws.column_key,
             draws.column_counts,
             draws.flip,
@@ -160,7 +170,7 @@ def with_sample_drops(draws: Draws, rule: Rule, sample: tl.tensor, exists: tl.te
 def levels(draws: Draws, column: tl.tensor, sample: tl.tensor, block: tl.tensor) -> tl.tensor:
     """Uniform integers in [0, 2²³)."""
     code = draws.code + sample.to(tl.uint32) * SAMPLE_STEP + block.to(tl.uint32) * draws.block_step
-    code += _mix32(column.to(tl.uint32) ^ draws.column_key) * draws.column_counts
+    code += _mix32((column.to(tl.uint32) + draws.first_column) ^ draws.column_key) * draws.column_counts
     return (_mix32(code) >> (32 - LEVEL_BITS)).to(tl.int32) ^ draws.flip
 
 

@@ -10,7 +10,16 @@ from triton.runtime import JITFunction
 # Declares a kernel. Arguments with these names change from call to call, so they are annotated
 # `tl.int64` and kept from being specialised. Neither works inside a tuple: they travel on their own.
 kernel = triton.jit(
-    do_not_specialize=("stream", "salt", "edge_stream", "edge_salt", "num_rows", "num_cuts", "num_edges")
+    do_not_specialize=(
+        "stream",
+        "salt",
+        "edge_stream",
+        "edge_salt",
+        "num_rows",
+        "num_cuts",
+        "num_edges",
+        "first_word",
+    )
 )
 
 # A sum over lanes leaves a copy in each. Were the compiler to fuse, each lane's own product would enter its

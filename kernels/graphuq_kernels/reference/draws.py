@@ -46,9 +46,9 @@ def levels(source: Tensor, target: Tensor, mask: Mask, samples: int = 1) -> Tens
     stream = mask.stream if mask.clock is None else (mask.clock * mask.clock_step + mask.stream) & 2**63 - 1
     state = mix64(mix64(mask.seed + golden) + stream)
     target_key = state if mask.share == spec.SHARE_PAIR else state >> 32
-    code = _mix32(source.long() ^ state) + (mix64(state + golden) & _LOW32)
+    code = _mix32((source.long() + mask.first_source) ^ state) + (mix64(state + golden) & _LOW32)
     if mask.share != spec.SHARE_SOURCE:
-        code = code + _mix32(target.long() ^ target_key)
+        code = code + _mix32((target.long() + mask.first_target) ^ target_key)
 
     sample = mask.first_sample + torch.arange(samples, device=code.device)
     block = mask.first_block + mask.block_step * torch.arange(mask.blocks, device=code.device)
@@ -80,7 +80,8 @@ def gates(source: Tensor, target: Tensor, mask: Mask, samples: int = 1) -> Tenso
     else:
         gate = torch.where(_kept(level, _drop(mask)), 1 / (1 - _drop(mask)) if mask.rescale else 1.0, 0.0)
     if mask.keep_loops:
-        gate = torch.where((source == target)[:, None, None], 1.0, gate)
+        is_loop = source.long() + mask.first_source == target.long() + mask.first_target
+        gate = torch.where(is_loop[:, None, None], 1.0, gate)
     return gate.double()
 
 
