@@ -155,16 +155,26 @@ def add_near_evidence(alpha: np.ndarray, outgoing: Edges, sources: np.ndarray, o
 
 
 @compiled
-def pull_words(offsets: np.ndarray, columns: np.ndarray, seen: np.ndarray, missing: np.ndarray) -> None:
+def pull_words(offsets: np.ndarray, columns: np.ndarray, fresh: np.ndarray, missing: np.ndarray) -> None:
     """As `_pull`, for several words a node: clear from `missing` the bits that a row's sources have."""
-    for node in range(len(missing)):
+    has_any = np.array([_union(words) != 0 for words in fresh])  # these stay in the cache
+    for node, own in enumerate(missing):
+        left = _union(own)
         for source in columns[offsets[node] : offsets[node + 1]]:
-            left = np.uint64(0)
-            for word in range(missing.shape[1]):
-                missing[node, word] &= ~seen[source, word]
-                left |= missing[node, word]
             if not left:
                 break
+            if has_any[source]:
+                for word in range(len(own)):
+                    own[word] &= ~fresh[source, word]
+                left = _union(own)
+
+
+@compiled
+def _union(words: np.ndarray) -> np.uint64:
+    bits = np.uint64(0)
+    for word in words:
+        bits |= word
+    return bits
 
 
 @compiled

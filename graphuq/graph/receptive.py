@@ -12,6 +12,8 @@ from . import Graph
 from .adjacency import Adjacency
 from .csr import entries_of
 from .pattern import Pattern
+from .shards.adjacency import PrunedShard, ShardAdjacency
+from .shards.exchange import RankHalo
 
 # A pruned layer holds a copy of its edges, which pays only if they are few.
 _MOST_SHARE, _MOST_EDGES = 0.5, 1 << 24
@@ -20,6 +22,8 @@ _MOST_SHARE, _MOST_EDGES = 0.5, 1 << 24
 def receptive_field(graph: Graph, nodes: Tensor, layers: int) -> list[Adjacency]:
     """An adjacency for each layer, from the first. Other rows of the last one's result mean nothing."""
     whole, pruned = graph.adjacency, list[Adjacency]()
+    if isinstance(whole, ShardAdjacency):
+        return _of_a_shard(whole, nodes, layers)
     offsets, columns = whole.pattern.grouped(transposed=False)
     most = min(_MOST_SHARE * graph.num_edges, _MOST_EDGES)
     targets = nodes.unique()
@@ -27,6 +31,17 @@ def receptive_field(graph: Graph, nodes: Tensor, layers: int) -> list[Adjacency]
         pruned.append(_Pruned(whole, targets))
         targets = torch.cat([targets, columns[entries_of(offsets, targets)[1]]]).unique()
     return [whole] * (layers - len(pruned)) + pruned[::-1]
+
+
+def _of_a_shard(whole: ShardAdjacency, nodes: Tensor, layers: int) -> list[Adjacency]:
+    """Each rank names its own nodes. Fewer rows travel too."""
+    halo, pruned, targets = whole.pattern.halo, list[Adjacency](), nodes.unique()
+    assert isinstance(halo, RankHalo)
+    most = min(_MOST_SHARE * halo.totals.edges, _MOST_EDGES * halo.share.ranks.size)
+    while len(pruned) < layers and halo.count_edges_into(targets) <= most:
+        fewer, targets = halo.into(targets)
+        pruned.append(PrunedShard(whole, fewer))
+    return [*[whole] * (layers - len(pruned)), *pruned[::-1]]
 
 
 class _Pruned(Adjacency):

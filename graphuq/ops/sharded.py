@@ -14,6 +14,7 @@ from torch import Tensor
 from graphuq_kernels.spec import Csr, Mask, compute_dtype
 
 from ..core.dispatch import kernels_for
+from ..core.scratch import large_empty
 from ..graph.shards import ShardAdjacency, ShardPattern
 from ..graph.shards.halo import Visit
 from ..graph.shards.tiles import Tile, rows_between
@@ -40,7 +41,7 @@ def _scaled(x: Tensor, scale: Tensor | None, in_place: bool = False) -> Tensor:
     if scale is None:
         return x
     factors = scale.view(-1, *[1] * (x.dim() - 1)).to(x.dtype)
-    return x.mul_(factors) if in_place else x * factors
+    return torch.mul(x, factors, out=x if in_place else large_empty(x, len(x)))
 
 
 def _add_sum(out: Tensor | None, csr: Csr, x: Tensor, mask: Mask | None) -> Tensor:

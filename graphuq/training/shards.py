@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from ..backbones.base import Backbone, Edges
+from ..backbones.base import Backbone
 from ..core.ramps import Epoch
 from .loop import Record
 from .task import Task
@@ -35,7 +35,7 @@ class ShardTrainer(Trainer):
         return loss.detach()
 
     def validate(self) -> Record:
-        log_probs, labels = self.log_probabilities(self.val_nodes), self.val_labels
+        log_probs, labels = self.log_probabilities(self.val_nodes, self._validation_edges), self.val_labels
         terms = (
             -log_probs.gather(1, labels.unsqueeze(1))[:, 0],
             log_probs.argmax(1) == labels,
@@ -47,6 +47,3 @@ class ShardTrainer(Trainer):
     def _summed(self, loss: Tensor) -> Tensor:
         """The whole graph's loss, with the gradient of this rank's terms."""
         return self.share.sum(loss.detach()) + (loss - loss.detach())
-
-    def _edges_for(self, nodes: Tensor) -> Edges:
-        return self.graph

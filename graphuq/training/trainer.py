@@ -105,14 +105,14 @@ class Trainer(BaseTrainer):
         return super().observe()
 
     def validate(self) -> Record:
-        with self.backbone.predicting() as network:
-            out = network(self.x, self._validation_edges, self.key)
-        return validation_record(self.head.predictive(out[self.val_nodes]), self.val_labels)
+        return validation_record(
+            self.log_probabilities(self.val_nodes, self._validation_edges), self.val_labels
+        )
 
-    def log_probabilities(self, nodes: Tensor | slice = slice(None)) -> Tensor:
+    def log_probabilities(self, nodes: Tensor | slice = slice(None), edges: Edges | None = None) -> Tensor:
         """With every mask at its mean."""
         with self.backbone.predicting() as network:
-            return self.head.predictive(network(self.x, self.graph, self.key)[nodes])
+            return self.head.predictive(network(self.x, edges or self.graph, self.key)[nodes])
 
     @torch.no_grad()
     def _unrolled_step(self, epoch: Epoch) -> Tensor:

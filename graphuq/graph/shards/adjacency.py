@@ -126,6 +126,23 @@ class ShardAdjacency(Adjacency):
         return self.pattern.halo.share.most(torch.stack(ends).amax(0)) * torch.tensor([-1, 1])
 
 
+class PrunedShard(ShardAdjacency):
+    """The edges of a halo that has fewer, looped and normalised as in the whole graph."""
+
+    def __init__(self, whole: Adjacency, halo: Halo):
+        assert isinstance(whole, ShardAdjacency)
+        super().__init__(ShardPattern(halo, whole.pattern.is_looped), whole.has_weights, whole.scales)
+        self._whole, self._halo = whole, halo
+
+    def looped(self) -> Adjacency:
+        return self.cached("looped", lambda: PrunedShard(self._whole.looped(), self._halo))
+
+    def normalized(self, kind: str, self_loops: bool = True) -> Adjacency:
+        return self.cached(
+            (kind, self_loops), lambda: PrunedShard(self._whole.normalized(kind, self_loops), self._halo)
+        )
+
+
 def _ends(csr: Csr, first_column: int, first_row: int) -> Tensor:
     """int32 [2, E]: the columns and the rows."""
     return torch.stack([csr.columns + first_column, rows_of(csr.offsets, len(csr.columns)) + first_row])

@@ -6,6 +6,7 @@ Gradients go back the same way.
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
@@ -19,11 +20,13 @@ from torch import Tensor
 
 from graphuq_kernels.spec import Csr
 
+from ...core.scratch import large_empty
 from ...core.share import Share
 from .halo import Halo, Totals, Visit
 from .tiles import Tile, moved
 
-MOST_ROWS = 1 << 19  # of a window: 134 MB at a width of 64
+# Each window costs a pass over the rank's own rows, so they are as few as memory allows.
+MOST_ROWS = 1 << 22  # of a window: 1 GB at a width of 64
 _FEWEST_WINDOWS = 2  # of a rank's nodes
 
 
@@ -51,15 +54,27 @@ class RankHalo(Halo):
         ]
         cut = self._cut(self._take_loops(csr), [*starts, share.total])
         self._own = cut.pop(rank * per_rank)[0]
-        self._rounds = []
+        self._rounds: list[Round] = []
         for distance in range(1, size):
             owner, reader = (rank + distance) % size, (rank - distance) % size
             for turn in range(per_rank):
                 tile, needed = cut[(owner - (owner > rank)) * per_rank + turn]
-                counts, needed = share.ranks.gathered(len(needed)), needed.to(device)
-                if any(counts):  # or no rank has anything to do in it
-                    wanted = self._swap(needed, owner, counts[reader], reader)() + turn * self.window
-                    self._rounds.append(Round(tile, owner, needed, reader, wanted))
+                self._add_round(tile, owner, needed.to(device), reader)
+
+    def count_edges_into(self, targets: Tensor) -> int:
+        """In all ranks."""
+        counts = (tile.csr.offsets[targets + 1] - tile.csr.offsets[targets] for tile in self.tiles())
+        return self.share.count(sum(int(own.sum()) for own in counts))
+
+    def into(self, targets: Tensor) -> tuple[RankHalo, Tensor]:
+        """The halo of just the edges into these nodes, and which of this rank's nodes any rank then reads."""
+        pruned = copy.copy(self)
+        pruned._own, pruned._rounds = self._own.into(targets), []
+        for tile, owner, _, reader, _ in self._rounds:
+            pruned._add_round(fewer := tile.into(targets), owner, fewer.sources(), reader)
+        return pruned, torch.cat(
+            [targets, pruned._own.sources(), *(own.wanted for own in pruned._rounds)]
+        ).unique()
 
     def tiles(self) -> list[Tile]:
         return [self._own, *(own.tile for own in self._rounds)]
@@ -71,15 +86,12 @@ class RankHalo(Halo):
             if index == len(self._rounds):
                 return []
             own = self._rounds[index]
-            return [
-                self._swap(x.index_select(0, own.wanted), own.reader, len(own.needed), own.owner)
-                for x in rows
-            ]
+            return [self._swap(_picked(x, own.wanted), own.reader, len(own.needed), own.owner) for x in rows]
 
         coming = request(0)
         for tile in (self._own, *self.loop_tiles(is_looped)):
             yield Visit(tile, rows)
-        windows = [x.new_zeros((self.window, *x.shape[1:])) for x in rows if self._rounds]
+        windows = [large_empty(x, self.window).zero_() for x in rows if self._rounds]
         for index, own in enumerate(self._rounds):
             for window in windows:
                 window.index_copy_(0, own.needed, coming.pop(0)())
@@ -102,8 +114,7 @@ class RankHalo(Halo):
             receive()
             own = self._rounds[index]
             coming += [
-                self._swap(x.index_select(0, own.needed), own.owner, len(own.wanted), own.reader)
-                for x in rows
+                self._swap(_picked(x, own.needed), own.owner, len(own.wanted), own.reader) for x in rows
             ]
             places = own.wanted
         receive()
@@ -113,14 +124,22 @@ class RankHalo(Halo):
     def out_degrees(self) -> Tensor:
         return self.outgoing.offsets.diff()
 
+    def _add_round(self, tile: Tile, owner: int, needed: Tensor, reader: int) -> None:
+        """Tells the owner which rows to send, unless no rank needs any."""
+        if any(counts := self.share.ranks.gathered(len(needed))):
+            rows = needed + (tile.first_source - self.share.bounds[owner])
+            self._rounds.append(
+                Round(tile, owner, needed, reader, self._swap(rows, owner, counts[reader], reader)())
+            )
+
     def _swap(self, rows: Tensor, receiver: int, count: int, sender: int) -> Callable[[], Tensor]:
         """Starts to send rows to one rank and to receive `count` from another. The result waits for them."""
-        ranks, arriving = range(self.share.ranks.size), rows.new_empty((count, *rows.shape[1:]))
+        ranks, arriving = range(self.share.ranks.size), large_empty(rows, count)
         splits = (
             [count * (rank == sender) for rank in ranks],
             [len(rows) * (rank == receiver) for rank in ranks],
         )
-        work = dist.all_to_all_single(arriving, rows.contiguous(), *splits, async_op=True)
+        work = dist.all_to_all_single(arriving, rows, *splits, async_op=True)
         self.sent += rows.nbytes
 
         def arrival() -> Tensor:
@@ -147,3 +166,7 @@ class RankHalo(Halo):
             )
             for part, (first, end) in zip(parts, pairwise(starts), strict=True)
         ]
+
+
+def _picked(x: Tensor, rows: Tensor) -> Tensor:
+    return torch.index_select(x, 0, rows, out=large_empty(x, len(rows)))

@@ -88,7 +88,7 @@ class _ShardSearch(Search):
                 return
             missing = moving & ~seen
             for tile, (window,), _ in self.halo.visits(
-                False, torch.from_numpy(seen.view(np.int64)).to(self.halo.device)
+                False, torch.from_numpy(fresh.view(np.int64)).to(self.halo.device)
             ):
                 offsets, columns, words = (own.cpu().numpy() for own in (*tile.csr[:2], window))
                 pull_words(offsets, columns, words.view(np.uint64), missing)

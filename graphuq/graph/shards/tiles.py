@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
@@ -10,7 +10,7 @@ from torch import Tensor
 
 from graphuq_kernels.spec import Csr, Mask
 
-from ..csr import rows_of
+from ..csr import entries_of, rows_of
 from ..pattern import group_edges
 
 
@@ -33,8 +33,18 @@ class Tile:
 
     @cached_property
     def unweighted(self) -> Tile:
-        csr = self.csr._replace(weights=None)
-        return Tile(csr, self.first_target, self.first_source, self.num_sources)
+        return replace(self, csr=self.csr._replace(weights=None))
+
+    def into(self, targets: Tensor) -> Tile:
+        """With only the edges of those rows, which are sorted."""
+        offsets, columns, weights = self.csr[:3]
+        rows, entries = entries_of(offsets, targets)
+        starts = torch.searchsorted(rows, torch.arange(len(offsets), dtype=rows.dtype, device=rows.device))
+        return replace(self, csr=Csr(starts, columns[entries], None if weights is None else weights[entries]))
+
+    def sources(self) -> Tensor:
+        """Those that an edge reads."""
+        return self.csr.columns.bincount().nonzero()[:, 0]
 
     def placed(self, mask: Mask | None) -> Mask | None:
         """The mask that draws for its edges what the whole graph's would."""
