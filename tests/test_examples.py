@@ -60,6 +60,13 @@ def test_mini_batches_on_ranks(run):
     assert shown["sampled"].epistemic.mean() > shown["whole"].epistemic.mean()
 
 
+def test_shards(run, graphuq):
+    assert graphuq("generate --nodes 2000 --edges 40000 --classes 4 -o generated").status == 0
+    run("shards.py", "generated")
+    table = pd.read_parquet("predictions.parquet")
+    assert len(table) == 2000 and (table.prediction == table.given_label).mean() >= 0.7  # chance is a quarter
+
+
 @pytest.mark.slow
 def test_regression_with_intervals(run, data_folder):
     shown = run("regression_with_intervals.py", data_folder / "us-counties")

@@ -18,6 +18,7 @@ class Shape(NamedTuple):
     validation_nodes: int = 1
     grouped: bool = True  # the edges' CSR exists already
     looped: bool = False  # and so do the forms that layers derive from it
+    ranks: int = 1  # that share the graph. The other sizes are then one rank's
 
 
 class Costs(NamedTuple):

@@ -91,6 +91,8 @@ class Footprint:
     def _edges(self, training: bool) -> tuple[float, float]:
         """The forms of the edges that layers keep, and what building them takes besides."""
         recipe, shape = self.recipe, self.shape
+        if shape.ranks > 1:
+            return self._halo(training), 8 * shape.edges / shape.ranks * training
         if shape.looped:
             return 0, 0
         groupings = 1 + (training and shape.directed)
@@ -103,6 +105,12 @@ class Footprint:
             kept, building = kept + 8, 32
         edges = shape.edges + shape.nodes
         return kept * edges + 16 * groupings * shape.nodes, building * edges
+
+    def _halo(self, training: bool) -> float:
+        """A rank's tiles transposed; and its rows scaled, a window of others', and those on their way."""
+        shape = self.shape
+        transposed = 4 * (1 + shape.weighted) * shape.edges + 8 * shape.ranks * shape.nodes
+        return training * transposed + 4 * 2.5 * shape.nodes * self.costs.widest
 
     def _sampling(self) -> float:
         """float64 sums, one layer's activations for a chunk of samples, and the weights transposed."""

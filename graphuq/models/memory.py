@@ -32,11 +32,11 @@ def shape_of(data: Dataset, recipe: Recipe, classes: int, device: torch.device) 
 
 def _shape_without_split(data: Dataset, recipe: Recipe, classes: int, device: torch.device) -> Shape:
     """A prediction needs no count of nodes, each of which would wait for a GPU."""
-    graph, x = data.graph, data.x
+    graph, x, ranks = data.graph, data.x, share_of(data.graph).ranks.size
     built = graph.adjacency.pattern._forms if graph.device == device else {}
     return Shape(
         graph.num_nodes,
-        graph.num_edges // share_of(graph).ranks.size,
+        graph.num_edges // ranks,
         x.shape[1],
         classes,
         sparse_entries=max(1, len(x.values())) if x.is_sparse_csr else 0,
@@ -44,6 +44,7 @@ def _shape_without_split(data: Dataset, recipe: Recipe, classes: int, device: to
         nonzeros=int(x.count_nonzero()) if recipe.features == "tf-idf" and not x.is_sparse_csr else 0,
         grouped=("grouped", False) in built,
         looped=bool(built.get("looped")),
+        ranks=ranks,
     )
 
 
@@ -55,14 +56,13 @@ def parts_to_fit(
         return None
     share = share_of(data.graph)
     classes = int(share.most(data.y.masked_fill(~data.train_mask, 0).max())) + 1
-    shape, on_host = shape_of(data, recipe, classes, device), checkpoint and device.type == "cpu"
+    shape = shape_of(data, recipe, classes, device)
+    on_host = checkpoint and device.type == "cpu"  # a checkpoint's copies go to the host
 
     def need(recipe: Recipe, shape: Shape) -> int:
         """The least."""
         footprint, in_ranges = Footprint(recipe, shape, _kind(device)), _may_range(recipe, data, device)
-        whole = _moved_bytes(data, device) + footprint.fitting(
-            on_host
-        )  # a checkpoint's copies go to the host
+        whole = _moved_bytes(data, device) + footprint.fitting(on_host)
         return min(whole, footprint.fitting(on_host, True)) if in_ranges and recipe.batch_size else whole
 
     def check(shape: Shape) -> None:
@@ -82,7 +82,7 @@ def parts_to_fit(
         and _may_range(recipe, data, device)
         and _is_tight(footprint.fitting(on_host), device)
     ):
-        return Ranges(data.x, data.graph, footprint.widest())
+        return _ranges(data, footprint)
     return None
 
 
@@ -106,7 +106,12 @@ def parts_to_predict(
             _refuse("prediction", need, free, device, "A model fitted with a lower --set hidden=… needs less")
 
     share_of(data.graph).ranks.from_each(check)
-    return Ranges(data.x, data.graph, footprint.widest()) if in_ranges else None
+    return _ranges(data, footprint) if in_ranges else None
+
+
+def _ranges(data: Dataset, footprint: Footprint) -> Ranges:
+    spare = free_memory(data.graph.device).bytes - footprint.ranging()
+    return Ranges(data.x, data.graph, footprint.widest(), _SURE_SHARE * spare)
 
 
 def _may_range(recipe: Recipe, data: Dataset, device: torch.device) -> bool:

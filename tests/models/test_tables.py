@@ -16,6 +16,7 @@ from graphuq.backbones import BACKBONES, custom
 from graphuq.backbones.base import Traits
 from graphuq.core.keys import as_key
 from graphuq.graph.receptive import receptive_field
+from graphuq.graph.shards.parts import MOST_FLOATS, Ranges
 from graphuq.heads import HEADS
 from graphuq.heads.base import Picks
 from graphuq.methods import METHODS, method_of
@@ -88,6 +89,16 @@ def test_a_batch_of_every_neighbour_gives_the_whole_graphs_rows(label, device):
     method, nodes = method_of(backbone.eval().recipe), torch.tensor([NODES - 1, 9, 3, 50])
     reached, blocks = method.sampler(graph, method.per_hop(-1), device).around(nodes, key)
     assert_same_with_gradients(backbone, backbone(x[reached], blocks, key), backbone(x, graph, key)[nodes])
+
+
+@having("sharded")
+def test_ranges_of_nodes_give_the_whole_graphs_rows(label):
+    backbone, x, graph, key = case(label, torch.device("cpu"))
+    ranges = Ranges(x, graph, width=MOST_FLOATS // 50)
+    assert ranges.bounds == [0, 50, 100, NODES]
+    with backbone.predicting(sample=True) as network:
+        rows = ranges.map(lambda part: network(part.x, part.graph, key._replace(first_node=part.first)))
+        assert_close(rows, network(x, graph, key), rtol=1e-4, atol=1e-5)
 
 
 @having("sample_axis")

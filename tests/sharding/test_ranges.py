@@ -44,6 +44,19 @@ def test_no_tensor_of_all_nodes_is_computed(ranges):
     assert ranges and largest.rows < NODES / 2
 
 
+@pytest.mark.parametrize(("floats", "held"), [(0, []), (8, [8]), (11, [8, 3])])
+def test_gathered_rows_stay_in_memory_as_far_as_there_is_room(floats, held, monkeypatch):
+    data, widths, allocate = plain(), [], parts.large_empty
+    monkeypatch.setattr(parts, "large_empty", lambda x, rows: widths.append(x.shape[-1]) or allocate(x, rows))
+
+    def two_hops(part):
+        return gq.ops.aggregate(part.graph, gq.ops.aggregate(part.graph, part.x[:, :8])[:, :3])
+
+    found = parts.Ranges(data.x, data.graph, 8, room=4 * NODES * floats).map(two_hops)
+    assert widths == held
+    assert_close(found, two_hops(parts.Part(data.x, data.graph, 0)))
+
+
 @pytest.mark.parametrize("graph", GRAPHS)
 def test_mini_batches_end_in_ranges_where_memory_is_tight(graph, ranges):
     data, settings = GRAPHS[graph](), {"batch_size": 16, "fanout": 3}

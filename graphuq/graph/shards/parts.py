@@ -19,7 +19,7 @@ from torch import Tensor
 from graphuq_kernels.spec import Csr
 
 from ...core.rows import rows_of_matrix
-from ...core.scratch import scratch_tensor
+from ...core.scratch import large_empty, scratch_tensor
 from ...core.share import Share
 from .. import Graph
 from . import shard_graph, share_of
@@ -60,9 +60,13 @@ class Parts:
 class Ranges(Parts):
     """Results are mapped from temporary files. It works on the CPU, and without gradients."""
 
-    def __init__(self, x: Tensor, graph: Graph, width: int):
-        """`width` is the most floats that a function has for a node in one tensor."""
+    def __init__(self, x: Tensor, graph: Graph, width: int, room: float = 0):
+        """`width` is the most floats that a function has for a node in one tensor.
+
+        Rows that edges gather take up to `room` bytes of memory, where they are read twice as fast.
+        """
         super().__init__(x, graph)
+        self._room = room
         adjacency, pattern = graph.adjacency, graph.adjacency.pattern
         self._csr, self._totals = (
             adjacency.csr(),
@@ -87,7 +91,7 @@ class Ranges(Parts):
 
     def each(self, function: Callable[..., _Value], *tensors: Tensor) -> Iterator[tuple[slice, _Value]]:
         """Each range's nodes and result. Whatever else the function does, it may do several times."""
-        tape = _Tape()
+        tape = _Tape(self._room)
         while not tape.is_last_pass:
             for first, end in pairwise(self.bounds):
                 halo = _RangeHalo(self.share, first, rows_between(self._csr, first, end), self._totals, tape)
@@ -107,12 +111,18 @@ class _Stopped(Exception):
 
 
 class _Tape:
-    def __init__(self) -> None:
+    def __init__(self, room: float):
+        self.room = room
         self.sums: list[Any] = []  # those of earlier passes
         self.rows: list[Any] = []  # for this pass's sum
         self.sum: list[Any] = []
         self.next_rows: list[Any] = []
         self.is_last_pass = False
+
+    def keep_rows(self, rows: Sequence[Tensor], nodes: slice, total: int) -> None:
+        if not self.next_rows and total * sum(own[0].nbytes for own in (*self.rows, *rows)) <= self.room:
+            self.next_rows = [large_empty(own, total) for own in rows]
+        _store(self.next_rows, rows, nodes, total)
 
     def advance(self) -> None:
         self.sums += self.sum
@@ -141,7 +151,7 @@ class _RangeHalo(Halo):
             if not tape.is_last_pass:
                 _store(tape.sum, [out], nodes, self.share.total)
             return out
-        _store(tape.next_rows, rows, nodes, self.share.total)
+        tape.keep_rows(rows, nodes, self.share.total)
         raise _Stopped
 
 
