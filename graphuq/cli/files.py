@@ -114,7 +114,7 @@ class Files:
             Path(path).expanduser() for path in (self.data, *self.nodes, *self.edges, self.features) if path
         ]
         inputs = [*named, *(file for path in named for file in files_of(path))]
-        own = [] if model is None else model_files(model.expanduser())
+        own = [] if model is None else [model.expanduser(), *model_files(model.expanduser())]
         place = output.resolve()  # as it is written: new/../nodes.csv is nodes.csv
         for what, paths in (("inputs", inputs), ("model's own files", own)):
             if place.exists() and any(path.exists() and place.samefile(path) for path in paths):

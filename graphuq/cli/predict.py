@@ -7,9 +7,10 @@ from typing import Annotated
 import typer
 
 from ..calibration import check_coverage
-from ..data.writing import check_table_path, part_path
+from ..data.writing import check_table_path, checked_part
 from ..models.loading import load_model
 from ..models.prediction import Prediction
+from ..models.sharding import writes_parts
 from . import files
 from .options import Coverage, Device, Neighbours, SavedModel, Seed, Shard, parse_fanout
 from .torchrun import as_a_rank
@@ -45,9 +46,8 @@ def predict(
     check_coverage(coverage)
     output, hops = output.expanduser(), parse_fanout(fanout)
     with as_a_rank(device, shard) as ranks:
-        in_parts = shard and ranks.size > 1
-        if in_parts:
-            ranks.from_each(lambda: check_table_path(part_path(output, ranks)))
+        if in_parts := writes_parts(shard):
+            checked_part(output, ranks)
         else:
             ranks.from_first(lambda: check_table_path(output))
         named.check_not_overwritten(output, model)
@@ -63,11 +63,9 @@ def predict(
             distributed=ranks.size > 1,
             shard=shard,
         )
-        if in_parts:
-            ranks.from_each(lambda: prediction.save(output))
-        elif ranks.rank == 0:
+        if in_parts or ranks.rank == 0:
             prediction.save(output)
-        rows = prediction._share.total if prediction._share else len(prediction.label)
+        rows = sum(ranks.gathered(len(prediction.label))) if in_parts else len(prediction.label)
         print(f"Wrote {rows:,} rows to {output}. {_advice(prediction)}", file=sys.stderr)
 
 

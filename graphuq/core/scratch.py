@@ -29,6 +29,8 @@ def scratch_tensor(shape: Sequence[int], dtype: torch.dtype, folder: Path | None
     """Zeros, by default under TMPDIR. The file has no name, and goes with the tensor."""
     if not (size := math.prod(shape) * dtype.itemsize):
         return torch.zeros(*shape, dtype=dtype)
-    with naming(folder or Path(tempfile.gettempdir())), tempfile.TemporaryFile(dir=folder) as file:
+    # Python would pass over a TMPDIR that is missing, perhaps for a /tmp that is in memory.
+    place = folder or Path(os.environ.get("TMPDIR") or tempfile.gettempdir())
+    with naming(folder or Path(f"{place} (TMPDIR)")), tempfile.TemporaryFile(dir=place) as file:
         os.posix_fallocate(file.fileno(), 0, size)  # or a full disk would show as a bus error
         return torch.frombuffer(mmap.mmap(file.fileno(), size), dtype=dtype).view(*shape)

@@ -35,13 +35,13 @@ class Buckets(contextlib.ExitStack):
         super().__init__()
         count = min(max(math.ceil(expected / KEYS_AT_ONCE), 1), _MOST_BUCKETS)
         self.nodes, self.folder, self._ends = nodes, folder, (np.arange(1, count) * nodes // count) << 32
+        self.enter_context(naming(folder))  # a buffered write may fail at any later step, closing included
         self._files = [self.enter_context(tempfile.TemporaryFile(dir=folder)) for _ in range(count)]  # noqa: SIM115
 
     def add(self, keys: np.ndarray) -> None:
         keys = np.sort(keys)
-        with naming(self.folder):
-            for file, part in zip(self._files, np.split(keys, keys.searchsorted(self._ends)), strict=True):
-                file.write(part.data)
+        for file, part in zip(self._files, np.split(keys, keys.searchsorted(self._ends)), strict=True):
+            file.write(part.data)
 
     def sizes(self) -> np.ndarray:
         return np.array([file.tell() // 8 for file in self._files])
@@ -60,9 +60,8 @@ class Buckets(contextlib.ExitStack):
             yield keys
 
     def replace(self, index: int, keys: np.ndarray) -> None:
-        with naming(self.folder):
-            self._files[index].seek(0)
-            self._files[index].truncate(self._files[index].write(keys.data))
+        self._files[index].seek(0)
+        self._files[index].truncate(self._files[index].write(keys.data))
 
     def grouped(self) -> tuple[Tensor, Tensor]:
         """The offsets by major node, and the minor nodes, mapped."""

@@ -14,6 +14,7 @@ from torch import Tensor
 from ..core.forks import fork_safe
 from ..core.notices import warn
 from ..graph import Graph
+from ..graph.shards import share_of
 from .features import check_features
 from .names import Name
 from .saved import write_fields
@@ -76,18 +77,21 @@ class Dataset:
                 raise TypeError(f"{field} must be a tensor, not {type(tensor).__name__}")
             if tensor.device != self.graph.device:
                 raise ValueError(f"{field} is on {tensor.device}, but the graph is on {self.graph.device}")
-        check_features(self.x, self.graph.num_nodes)
+        start = share_of(self.graph).first  # a shard's faults go by the whole graph's numbers
+        check_features(self.x, self.graph.num_nodes, start)
 
         self._check_per_node("y", torch.int64)
         if (node := _first(self.y < UNLABELLED)) is not None:
-            raise ValueError(f"y of node {node} is {int(self.y[node])}: classes start at 0, and -1 is none")
+            raise ValueError(
+                f"y of node {start + node} is {int(self.y[node])}: classes start at 0, and -1 is none"
+            )
         for field in self._mask_fields():
             self._check_per_node(field, torch.bool)
             if (node := _first(getattr(self, field) & (self.y == UNLABELLED))) is not None:
-                raise ValueError(f"{field} holds node {node}, which is unlabelled")
+                raise ValueError(f"{field} holds node {start + node}, which is unlabelled")
         for one, other in combinations(self._mask_fields(), 2):
             if (node := _first(getattr(self, one) & getattr(self, other))) is not None:
-                raise ValueError(f"{one} and {other} overlap: both hold node {node}")
+                raise ValueError(f"{one} and {other} overlap: both hold node {start + node}")
         self._check_names()
         if self.columns is not None and len(self.columns) != len(self.y):
             warn(

@@ -1,5 +1,6 @@
 """Feature matrices: float32, and sparse CSR wherever that is the smaller or the given form."""
 
+from pathlib import Path
 from typing import Any
 
 import scipy
@@ -8,6 +9,7 @@ from torch import Tensor
 
 from ..core import sparse_notices  # noqa: F401
 from ..core.checks import check_compressed
+from ..core.scratch import scratch_tensor
 
 SPARSE_BELOW = 0.1  # the share of nonzero entries under which a dense matrix is stored sparse
 _CHECKED_AT_ONCE = 2**22
@@ -22,6 +24,20 @@ def as_features(x: Tensor) -> Tensor:
     if x.layout != torch.strided or torch.count_nonzero(x) < SPARSE_BELOW * x.numel():
         return x.to_sparse_csr()
     return x.contiguous()
+
+
+def as_mapped_features(x: Tensor, scratch: Path) -> Tensor:
+    """The same for a dense float32 matrix of any size. A sparse form lies in nameless files there."""
+    if (entries := int(torch.count_nonzero(x))) >= SPARSE_BELOW * x.numel():
+        return x
+    offsets, columns = (scratch_tensor((count,), torch.int64, scratch) for count in (len(x) + 1, entries))
+    values, rows = scratch_tensor((entries,), torch.float32, scratch), max(_CHECKED_AT_ONCE // x.shape[1], 1)
+    for start in range(0, len(x), rows):
+        block, done = x[start : start + rows].to_sparse_csr(), int(offsets[start])
+        offsets[start : start + rows + 1] = done + block.crow_indices()
+        own = slice(done, done + len(block.values()))
+        columns[own], values[own] = block.col_indices(), block.values()
+    return sparse_features(offsets, columns, values, (x.shape[0], x.shape[1]))
 
 
 def features_from_scipy(matrix: Any) -> Tensor:
@@ -55,7 +71,7 @@ def sparse_features(offsets: Tensor, columns: Tensor, values: Tensor, shape: tup
     return torch.sparse_csr_tensor(offsets, columns, values, shape, check_invariants=False)
 
 
-def check_features(x: Tensor, num_nodes: int) -> None:
+def check_features(x: Tensor, num_nodes: int, first_node: int = 0) -> None:
     """Raise unless `x` is a finite float32 matrix, dense or well-formed CSR, with a row per node."""
     if x.layout not in (torch.strided, torch.sparse_csr):
         raise TypeError(f"x must be dense or sparse CSR, not {x.layout}; use x.to_sparse_csr()")
@@ -75,7 +91,9 @@ def check_features(x: Tensor, num_nodes: int) -> None:
         feature = int(x.col_indices()[first])
     else:
         node, feature = first
-    raise ValueError(f"x must be finite, but feature {feature} of node {node} is {values[first].item()}")
+    raise ValueError(
+        f"x must be finite, but feature {feature} of node {first_node + node} is {values[first].item()}"
+    )
 
 
 def first_not_finite(values: Tensor) -> tuple[int, ...] | None:

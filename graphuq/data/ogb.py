@@ -5,7 +5,7 @@ Only raw/ and the CSV files of split/ are read. The pickles that OGB's own loade
 
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -14,10 +14,10 @@ from torch import Tensor
 from ..core.scratch import scratch_tensor
 from .buckets import keys_of, mapped_graph
 from .dataset import as_labels
-from .features import identity
+from .features import as_mapped_features
 from .limits import check_limit, check_size, check_unpacked
 from .npz import open_archive
-from .source import Contents, Masks, Source, adjacency_of, check_ends, reading
+from .source import Contents, Masks, Source, adjacency_of, check_ends, checked_source, reading
 
 _SETS = ("train", "valid", "test")
 _HETEROGENEOUS = ("triplet-type-list", "num-node-dict", "edge_index_dict")
@@ -62,23 +62,13 @@ def read_ogb(folder: Path) -> Contents:
 
 
 def map_ogb(folder: Path, directed: bool, scratch: Path) -> Source:
-    """The same with the edges and the features in nameless files under `scratch`. Features stay dense."""
+    """The same with the edges and the features in nameless files under `scratch`."""
     labels, blocks, expected, rows, masks = _opened(folder)
     x = _filled(rows, len(labels), lambda shape: scratch_tensor(shape, torch.float32, scratch))
     graph = mapped_graph((keys_of(*block.T) for block in blocks), len(labels), expected, directed, scratch)
-    details: dict[str, Any] = {
-        "name": None,
-        "reading": {"keys": None, "features": "graph", "directed": directed},
-    }
-    if x is None:
-        x, details["feature_names"], details["reading"]["features"] = (
-            identity(len(labels)),
-            tuple(range(len(labels))),
-            "identity",
-        )
+    x = None if x is None else as_mapped_features(x, scratch)
     with reading(folder):
-        check_limit(int(labels.max()) + 1, "classes")
-    return Source(graph, x, labels, masks, details)
+        return checked_source(graph, x, labels, masks, {"name": None}, directed, keys=None)
 
 
 def _opened(folder: Path) -> _Raw:

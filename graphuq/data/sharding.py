@@ -3,9 +3,10 @@
 import bisect
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -28,6 +29,8 @@ from .splits import with_calibration
 
 Rows = Callable[..., Tensor]  # from an array's name, a start and a stop
 
+MOST_UNEVEN = 1.5  # a rank's nodes, as a multiple of an even share
+
 
 def read_shard(folder: Path, ranks: Ranks, device: torch.device) -> Dataset | None:
     """It reads and verifies its own rows of a saved dataset. None for a table, which is encoded whole."""
@@ -48,7 +51,7 @@ def read_shard(folder: Path, ranks: Ranks, device: torch.device) -> Dataset | No
 def cut_shard(data: Dataset, ranks: Ranks, device: torch.device) -> Dataset:
     """Of a dataset that every rank has whole, on any device."""
     index, tensors = stored_parts(vars(data))
-    ranks.check_agreed(index["graph"] | {"features": index["features"], "arrays": sorted(tensors)})
+    ranks.check_agreed({"arrays": sorted(tensors)})
 
     def rows(name: str, start: int | None = None, stop: int | None = None) -> Tensor:
         return tensors[name][start:stop].detach().cpu()
@@ -72,6 +75,14 @@ def split_shard(data: Dataset, seed: int) -> Dataset:
     return dataclasses.replace(data, **masks)
 
 
+class _OwnRows(NamedTuple):
+    incoming: Csr
+    outgoing: Csr
+    checksums: Tensor  # its terms of the edges'
+    x: Tensor
+    per_node: dict[str, Tensor]
+
+
 class _Reader:
     """A fault that one rank finds is raised on all."""
 
@@ -82,10 +93,10 @@ class _Reader:
         self.nodes, self.edges = index["graph"]["nodes"], index["graph"]["edges"]
         if self.nodes < ranks.size:
             raise ValueError(f"{ranks.size} ranks cannot share {self.nodes} nodes")
-        bounds = [*ranks.gathered(self._checked(self._first_node)), self.nodes]
-        for rank in range(1, ranks.size):  # a hub may outweigh several ranks, each of which needs a node
-            bounds[rank] = min(max(bounds[rank], bounds[rank - 1] + 1), self.nodes - ranks.size + rank)
-        self.share = Share(ranks, tuple(bounds))
+        node_weight = 1
+        self.share = self._shared(node_weight)
+        while self.share.largest > MOST_UNEVEN * self.nodes / ranks.size + 1:
+            self.share = self._shared(node_weight := 2 * node_weight)
 
     def dataset(self, device: torch.device) -> Dataset:
         share, facts = self.share, self.index["graph"]
@@ -113,16 +124,22 @@ class _Reader:
 
         return self.ranks.from_each(named)
 
-    def _first_node(self) -> int:
-        """Each rank gets as many edges as the others, where a node counts as one more."""
-        before = (self.edges + self.nodes) * self.ranks.rank // self.ranks.size
-        return bisect.bisect_left(
-            range(self.nodes),
-            before,
-            key=lambda node: node + int(self.rows("incoming_offsets", node, node + 1)),
-        )
+    def _shared(self, node_weight: int) -> Share:
+        """Each rank gets as many edges as the others, where a node counts as so many more."""
+        size, first = self.ranks.size, self._checked(functools.partial(self._first_node, node_weight))
+        bounds = [*self.ranks.gathered(first), self.nodes]
+        for rank in range(1, size):  # a hub may outweigh several ranks, each of which needs a node
+            bounds[rank] = min(max(bounds[rank], bounds[rank - 1] + 1), self.nodes - size + rank)
+        return Share(self.ranks, tuple(bounds))
 
-    def _read(self) -> tuple[Any, ...]:
+    def _first_node(self, node_weight: int) -> int:
+        def weight_before(node: int) -> int:
+            return node_weight * node + int(self.rows("incoming_offsets", node, node + 1))
+
+        before = (self.edges + node_weight * self.nodes) * self.ranks.rank // self.ranks.size
+        return bisect.bisect_left(range(self.nodes), before, key=weight_before)
+
+    def _read(self) -> _OwnRows:
         first, end = self.share.first, self.share.end
         incoming, start = self._grouping("incoming")
         outgoing, sent = (
@@ -140,7 +157,7 @@ class _Reader:
             checksums.append(self._checksum_of_a_share("weight"))
         per_node = {field: self.rows(field, first, end) for field in PER_NODE if field in self.arrays}
         per_node.pop("row_order", None)
-        return incoming, outgoing, torch.stack(checksums), self._features(), per_node
+        return _OwnRows(incoming, outgoing, torch.stack(checksums), self._features(), per_node)
 
     def _grouping(self, side: str) -> tuple[Csr, int]:
         """Its rows of a CSR, and the place of their first edge. Kernels trust these, so they are checked."""

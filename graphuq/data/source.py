@@ -95,14 +95,9 @@ class Contents(NamedTuple):
         )
 
     def to_source(self, name: str | None = None, directed: bool = False, **reading: Any) -> Source:
-        """Build the graph and check every split, so that no seed meets a fault in the file later."""
         graph = _graph_of(self.adjacency if directed else self.adjacency + self.adjacency.T)
-        count = graph.num_nodes
-        reading |= {"features": "identity" if self.features is None else "graph", "directed": directed}
-        details = {"name": name, "ids": self.ids, "class_names": self.class_names, "reading": reading}
-        if self.features is None:
-            x, details["feature_names"] = identity(count), self.ids or tuple(range(count))
-        else:
+        x = None
+        if self.features is not None:
             check_limit(self.features.shape[1], "features")
             is_dense = isinstance(self.features, np.ndarray)
             x = (
@@ -110,11 +105,32 @@ class Contents(NamedTuple):
                 if is_dense
                 else features_from_scipy(self.features)
             )
-        check_limit(int(self.labels.max()) + 1, "classes")
-        source = Source(graph, x, self.labels, self.masks, details)
-        for seed in range(max((len(rows) for rows in self.masks if rows is not None), default=1)):
-            source.split(seed)
-        return source
+        details = {"name": name, "ids": self.ids, "class_names": self.class_names}
+        return checked_source(graph, x, self.labels, self.masks, details, directed, **reading)
+
+
+def checked_source(
+    graph: Graph,
+    x: Tensor | None,
+    y: Tensor,
+    masks: Masks,
+    details: dict[str, Any],
+    directed: bool,
+    **reading: Any,
+) -> Source:
+    """It checks every split, so that no seed meets a fault in the file later."""
+    reading |= {"features": "identity" if x is None else "graph", "directed": directed}
+    details = details | {"reading": reading}
+    if x is None:
+        x, details["feature_names"] = (
+            identity(graph.num_nodes),
+            details.get("ids") or tuple(range(graph.num_nodes)),
+        )
+    check_limit(int(y.max()) + 1, "classes")
+    source = Source(graph, x, y, masks, details)
+    for seed in range(max((len(rows) for rows in masks if rows is not None), default=1)):
+        source.split(seed)
+    return source
 
 
 def _graph_of(adjacency: scipy.sparse.csr_array) -> Graph:

@@ -101,7 +101,7 @@ def fit(
         reading, encoding = data.reading, None
         if not (saved and _took_x_alone(saved.job.graph, data)):
             data, encoding = encoded(data)
-        data = sharded(data, ranks, key.seed.device) if shard else data
+        data = sharded(data, ranks, key.seed.device, with_labels=True) if shard else data
         parts = parts_to_fit(recipe, data, key.seed.device, checkpoint=path is not None)
         fingerprint = graph_fingerprint(data)
         job = Job(int(key.seed), recipe, fingerprint, labels_fingerprint(data))

@@ -22,6 +22,7 @@ from .free_memory import LIMIT, Free, free_memory
 _NEGLIGIBLE = 64 << 20
 _SURE_SHARE = 0.8  # of an estimate: a job is refused only if even that much is not there
 _LEANER_MODEL = "s-bgcn-t"  # than the default, which has no mini-batches
+_MORE_RANKS = "That is for one rank: more of them, on more machines or devices, or a lower hidden, need less"
 
 
 def shape_of(data: Dataset, recipe: Recipe, classes: int, device: torch.device) -> Shape:
@@ -72,7 +73,9 @@ def parts_to_fit(
             free = _short_of(need(recipe, shape), device)
             if free is None or not share.is_whole or data.graph.adjacency.pattern.is_own_transpose():
                 return
-        remedy = _remedy(recipe, functools.partial(need, shape=shape), free)
+        remedy = (
+            _remedy(recipe, functools.partial(need, shape=shape), free) if share.is_whole else _MORE_RANKS
+        )
         _refuse("training", need(recipe, shape), free, device, remedy)
 
     share.ranks.from_each(lambda: check(shape))
@@ -103,9 +106,13 @@ def parts_to_predict(
 
     def check() -> None:
         if (free := _short_of(need, device)) is not None:
-            _refuse("prediction", need, free, device, "A model fitted with a lower --set hidden=… needs less")
+            remedy = (
+                "A model fitted with a lower --set hidden=… needs less" if share.is_whole else _MORE_RANKS
+            )
+            _refuse("prediction", need, free, device, remedy)
 
-    share_of(data.graph).ranks.from_each(check)
+    share = share_of(data.graph)
+    share.ranks.from_each(check)
     return _ranges(data, footprint) if in_ranges else None
 
 

@@ -40,7 +40,7 @@ from .ignored import warn_in_predicting
 from .memory import parts_to_predict
 from .predicting import Predictor
 from .prediction import Prediction
-from .sharding import check_shards, opened, sharded
+from .sharding import check_shards, opened, sharded, writes_parts
 
 if TYPE_CHECKING:
     from ..preprocessing.encoding import Encoding
@@ -169,7 +169,7 @@ class Model(torch.nn.Module):
             key = self._agreed(ranks, key, seed, fingerprint, samples=samples, fanout=hops, coverage=coverage)
         with sharing_samples(ALONE if shard else ranks):
             return Predictor(self, data, parts).predict(
-                key, samples, coverage, fingerprint, sampler and sampler()
+                key, samples, coverage, fingerprint, sampler and sampler(), writes_parts(shard)
             )
 
     @fork_safe

@@ -48,7 +48,9 @@ class Predictor:
         self.is_whole = self.share.is_whole and not self.is_ranged
         self.inputs: Any = None if self.is_ranged else inputs or model.inputs(data)
 
-    def predict(self, key: Key, samples: int, coverage: float, fingerprint: str, sampler: Any) -> Prediction:
+    def predict(
+        self, key: Key, samples: int, coverage: float, fingerprint: str, sampler: Any, in_parts: bool = False
+    ) -> Prediction:
         model, data, situation = self.model, self.data, self.situation(fingerprint)
         measures = self._measured(situation.network, key.child(PREDICTING), samples, sampler)
         calibrated, label, confidence = self._decided(measures.probs)
@@ -72,7 +74,7 @@ class Predictor:
             _class_names=model.class_names,
             _row_order=data.row_order,
             _given=GivenLabels(data, model.encoding, can_judge=self.is_whole),
-            _share=None if self.share.is_whole else self.share,
+            _share=self.share if in_parts or not self.share.is_whole else None,
             **self._surveyed(ood_score, situation),
         )
 

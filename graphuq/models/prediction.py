@@ -14,7 +14,7 @@ from torch import Tensor
 
 from ..core.share import Share
 from ..data.names import Name
-from ..data.writing import check_table_path, column_of, part_path, remove_other_parts, write_table
+from ..data.writing import check_table_path, column_of, of_one_type, write_part, write_table
 from ..ops.uncertainty import MEASURES, Uncertainty
 from ..review.label_errors import GivenLabels
 
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 SCORES = ("error_score", "ood_score")
 
 _CELLS_AT_ONCE, _OTHER_COLUMNS = 1 << 24, 16  # in writing
+_TEXTS = ("id", "prediction", "prediction_set", "given_label")
 
 
 @dataclass(frozen=True)
@@ -100,7 +101,7 @@ class Prediction(Uncertainty):
         >>> list(gq.fit(data, "gcn", epochs=5).predict(data).to_frame())[:3]
         ['id', 'prediction', 'confidence']
         """
-        return next(self._frames(max(len(self.label), 1)))
+        return next(self._frames(max(len(self.label), 1), self._ids))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes `to_frame()` as Parquet if the name ends in .parquet, and otherwise as CSV or TSV.
@@ -114,22 +115,23 @@ class Prediction(Uncertainty):
 
         Args:
             path: a file, which is replaced once the new one is whole, or a stream such as /dev/stdout. Where
-                ranks share the nodes, it is a folder, in which each writes a Parquet part.
+                ranks share the nodes, it is a folder, and each must make this call to write its Parquet part.
         """
         path = Path(path).expanduser()
-        path = part_path(path, self._share.ranks) if self._share else path
-        check_table_path(path)
-        frames = self._frames(max(1, _CELLS_AT_ONCE // (self.probs.shape[1] + _OTHER_COLUMNS)))
-        write_table(path, frames, ("id", "prediction", "prediction_set", "given_label"))
-        if self._share:
-            remove_other_parts(path)
+        rows_at_once = max(1, _CELLS_AT_ONCE // (self.probs.shape[1] + _OTHER_COLUMNS))
+        if self._share is None:
+            check_table_path(path)
+            write_table(path, self._frames(rows_at_once, self._ids), _TEXTS)
+        else:
+            ids = self._ids and of_one_type(self._ids, self._share.ranks)
+            write_part(path, self._share.ranks, self._frames(rows_at_once, ids), _TEXTS)
 
-    def _frames(self, rows_at_once: int) -> Iterator[pd.DataFrame]:
+    def _frames(self, rows_at_once: int, node_ids: Sequence[Name] | None) -> Iterator[pd.DataFrame]:
         """A column has the same type in all."""
         import pandas as pd
 
         names = range(self.probs.shape[1]) if self._class_names is None else self._class_names
-        ids, classes = None if self._ids is None else column_of(self._ids), column_of(names)
+        ids, classes = None if node_ids is None else column_of(node_ids), column_of(names)
         order = torch.arange(len(self.label)) if self._row_order is None else self._row_order.cpu()
         for rows in order.split(rows_at_once):
 
@@ -164,7 +166,8 @@ class Prediction(Uncertainty):
         if names is None:
             names = range(int(self._given.labels.max()) + 1 if len(labels) else 0)
         given = column_of(names, has_blanks=True).take(labels, allow_fill=True)
-        return {"given_label": given, "label_error_score": np.where(labels >= 0, scores, np.nan)}
+        scores = np.where(labels >= 0, scores, np.nan).astype(own(self.confidence).dtype)
+        return {"given_label": given, "label_error_score": scores}
 
 
 def set_texts(members: np.ndarray, class_names: Sequence[Name]) -> list[str]:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import torch.distributed as dist
 
 from ..backbones.custom import Factory
 from ..core.ranks import Ranks
@@ -14,6 +15,7 @@ from ..data.sharding import cut_shard, read_shard
 from ..graph.shards import share_of
 from ..methods import Method, method_of
 from ..recipe import Recipe
+from .fingerprint import graph_fingerprint, labels_fingerprint
 
 _REMEDY = "name a model such as s-bgcn-t-k, s-bgat-t-k or gcn-bbgdc"
 
@@ -48,5 +50,17 @@ def saved_shard(folder: Path, ranks: Ranks, device: torch.device) -> Dataset | N
     )
 
 
-def sharded(data: Dataset, ranks: Ranks, device: torch.device) -> Dataset:
-    return cut_shard(data, ranks, device) if ranks.size > 1 and share_of(data.graph).is_whole else data
+def sharded(data: Dataset, ranks: Ranks, device: torch.device, with_labels: bool = False) -> Dataset:
+    """Shards of unlike data would pass for those of one graph, so the ranks compare it first."""
+    if ranks.size == 1 or not share_of(data.graph).is_whole:
+        return data
+    labels = labels_fingerprint(data) if with_labels else ""
+    ranks.check_agreed(
+        {"edges or features": graph_fingerprint(data).encode(), "labels or splits": labels.encode()}
+    )
+    return cut_shard(data, ranks, device)
+
+
+def writes_parts(shard: bool) -> bool:
+    """Under torchrun it does, even with one rank."""
+    return shard and dist.is_initialized()

@@ -5,18 +5,22 @@ A launch takes seconds, so one runs every case and saves the outcomes. It ends w
 
 import contextlib
 import dataclasses
+import errno
+import math
 import os
 import signal
 import sys
 from pathlib import Path
 from unittest import mock
 
+import pandas as pd
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import graphuq as gq
 from graphuq.core.ranks import join_ranks
+from graphuq.data import sharding, writing
 from graphuq.data.sharding import cut_shard, read_shard
 from graphuq.graph import gkde
 from graphuq.graph.shards import exchange, share_of
@@ -101,20 +105,42 @@ def bounds(ranks, folder):
     yield "bytes along a path", share_of(shard.graph).count(halo.sent - before)
 
 
+def evenness(ranks):
+    """All edges end in the first tenth of the nodes."""
+    edges = torch.arange(10 * NODES)
+    graph = gq.Graph(torch.stack([edges // 10, edges % (NODES // 10)]), NODES)
+    yield "even nodes", cut_shard(dataclasses.replace(plain(), graph=graph), ranks, CPU).graph.num_nodes
+
+
+def parts(ranks, folder):
+    """Only the last rank has ids that are text. It then fails to write, which must spare the first save."""
+    data = dataclasses.replace(plain(), ids=(*range(NODES - 1), "last"))
+    fitted("gcn", data).predict(data, shard=True).save(folder / "mixed ids")
+    yield "saved", pd.read_parquet(folder / "mixed ids")
+    other, full = fitted("gcn", data, seed=1).predict(data, shard=True), OSError(errno.ENOSPC, "")
+    failing = mock.patch.object(writing, "_write_frames", side_effect=full)
+    with failing if ranks.rank == ranks.size - 1 else contextlib.nullcontext():
+        yield "failed save", complaint(lambda shard: other.save(folder / "mixed ids"))
+
+
 def complaints(rank, folder):
     data, model = plain(), fitted("gcn", plain())
     yield "seed=1, not 0", complaint(fitted, "gcn", data, seed=rank)
     yield "other saved datasets", complaint(model.predict, folder / ("awkward" if rank else "plain"))
-    yield "rank 1 has nodes=330", complaint(model.predict, grown(data) if rank else data)
+    yield "other edges or features", complaint(model.predict, dataclasses.replace(data, x=data.x + rank))
+    yield "other labels", complaint(fitted, "gcn", dataclasses.replace(data, y=(data.y + rank) % 3))
+    yield "feature 3 of node 290 is nan", complaint(model.predict, folder / "with a NaN")
     yield "x.npy is truncated or damaged", complaint(model.predict, folder / "damaged")
     yield "absent is missing", complaint(model.predict, folder / ("absent" if rank else "plain"))
     with mock.patch.dict(os.environ, {"GRAPHUQ_MEMORY_GB": "1e-6" if rank else "1"}):
-        yield "out of memory", complaint(fitted, "gcn", data)
+        yield "more of them, on more machines", complaint(fitted, "gcn", data)
 
 
 def main(folder, *names):
     ranks = join_ranks(True, CPU)
-    outcomes = dict([*models(names, folder), *priors(ranks), *bounds(ranks, folder)])
+    outcomes = dict([*evenness(ranks), *parts(ranks, folder)])
+    with mock.patch.object(sharding, "MOST_UNEVEN", math.inf):  # so that a rank may have a single node
+        outcomes |= dict([*models(names, folder), *priors(ranks), *bounds(ranks, folder)])
     outcomes["complaints"] = dict(complaints(ranks.rank, folder))
     torch.save(outcomes, folder / f"outcomes-{ranks.rank}.pt")
 

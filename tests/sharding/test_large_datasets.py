@@ -6,7 +6,7 @@ import torch
 from torch.testing import assert_close
 
 import graphuq as gq
-from graphuq.data import buckets, npz, ogb, synthetic
+from graphuq.data import buckets, features, npz, ogb, synthetic
 from graphuq.models.fingerprint import graph_fingerprint
 
 from ..reading.test_ogb import put
@@ -20,6 +20,7 @@ def small_pieces(monkeypatch):
         monkeypatch.setattr(module, "KEYS_AT_ONCE", 1000)
     monkeypatch.setattr(ogb, "_BLOCK", 512)
     monkeypatch.setattr(npz, "_ENTRIES_AT_ONCE", 512)
+    monkeypatch.setattr(features, "_CHECKED_AT_ONCE", 512)
 
 
 def assert_same_dataset(one, other):
@@ -52,11 +53,12 @@ def test_a_large_one_has_the_same_kind_of_edges(edges, tmp_path, small_pieces):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a", "b"]
 
 
-@pytest.fixture(params=["csv", "npz", "compressed", "fortran"])
+@pytest.fixture(params=["csv", "npz", "compressed", "fortran", "sparse"])
 def folder(request, tmp_path):
     """With loops, repeats, and nodes without edges at both ends."""
     rng, folder = np.random.default_rng(0), tmp_path / "ogbn_generated"
     edges, x = rng.integers(3, NODES - 40, (2, 6000)), rng.standard_normal((NODES, 7), np.float32)
+    x = np.where(x > 1.8, x, 0) if request.param == "sparse" else x
     labels = np.where(rng.random((NODES, 1)) < 0.8, rng.integers(4, size=(NODES, 1)), np.nan)
     for name, nodes in zip(
         ("train", "valid", "test"), np.array_split(np.flatnonzero(labels >= 0), 3), strict=True

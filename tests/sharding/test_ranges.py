@@ -83,6 +83,13 @@ def test_a_prediction_that_does_not_fit_goes_in_ranges_unasked(ranges, monkeypat
     assert_alike(rows_of(result), rows_of(expected))
 
 
+def test_a_missing_folder_for_the_files_is_named(tmp_path, monkeypatch):
+    model = fitted("gcn", plain())
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "absent"))
+    with pytest.raises(FileNotFoundError, match=r"absent \(TMPDIR\)"):
+        model.predict(plain(), shard=True)
+
+
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])
 def test_a_table_is_written_as_it_goes(suffix, tmp_path, monkeypatch):
     data = GRAPHS["awkward"]()

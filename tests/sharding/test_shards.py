@@ -1,5 +1,6 @@
 """Real ranks that share the nodes get what one process does."""
 
+import dataclasses
 import shutil
 import signal
 import warnings
@@ -42,6 +43,9 @@ def run(folder, size):
     damaged = shutil.copytree(folder / "plain", folder / "damaged")
     (features,) = damaged.glob("*/x.npy")
     features.write_bytes(features.read_bytes()[:-4] + bytes(4))
+    with_nan = dataclasses.replace(plain(), x=plain().x.clone())
+    with_nan.x[290, 3] = torch.nan
+    with_nan.save(folder / "with a NaN")
 
     statuses = launch("tests.sharding.one_rank", folder, size, *BY_SIZE[size])
     out, err = said(folder, size)
@@ -66,6 +70,7 @@ def test_ranks(size, tmp_path, graphuq):
     check_that_shards_follow_the_edges(job)
     check_that_only_needed_rows_travel_in_bounded_rounds(job)
     check_that_one_ranks_complaint_is_everyones(*job.each["complaints"])
+    check_that_parts_are_saved_together(job)
     check_that_commands_write_a_part_for_each_rank(job, graphuq)
     check_that_a_killed_rank_ends_the_job_and_other_ranks_resume_it(job, graphuq)
 
@@ -111,6 +116,7 @@ def check_that_shards_follow_the_edges(job):
     counts = {graph: [len(own[3]) for own in job.each["model", "s-bgcn-t-k", graph]] for graph in GRAPHS}
     assert max(counts["plain"]) < 1.3 * min(counts["plain"]) and counts["awkward"][0] == HUB + 1
     assert job.size == 2 or (counts["awkward"][1] == 1 and job.each["labels"][-1] == 0)
+    assert NODES / job.size < max(job.each["even nodes"]) <= 1.5 * NODES / job.size + 1
 
 
 def check_that_only_needed_rows_travel_in_bounded_rounds(job):
@@ -121,9 +127,16 @@ def check_that_only_needed_rows_travel_in_bounded_rounds(job):
 
 
 def check_that_one_ranks_complaint_is_everyones(first, *others):
-    assert len(first) == 6
+    assert len(first) == 8
     for cause, message in first.items():
         assert cause in message and all(cause in other[cause] for other in others), message
+
+
+def check_that_parts_are_saved_together(job):
+    for table in (*job.each["saved"], after := pd.read_parquet(job.folder / "mixed ids")):
+        assert list(table["id"]) == [*map(str, range(NODES - 1)), "last"] and table.equals(after)
+    assert all("No space left" in message for message in job.each["failed save"])
+    assert len(list((job.folder / "mixed ids").iterdir())) == job.size
 
 
 def check_that_commands_write_a_part_for_each_rank(job, graphuq):
@@ -136,6 +149,9 @@ def check_that_commands_write_a_part_for_each_rank(job, graphuq):
         pd.read_parquet(name).drop(columns="label_error_score") for name in ("parts", "alone.parquet")
     )
     pd.testing.assert_frame_equal(parts, whole, atol=1e-4)
+    if job.size == 2:
+        assert torchrun(1, "predict", "alone", "awkward", "--shard", "-o", "parts").returncode == 0
+        assert [part.name for part in (job.folder / "parts").iterdir()] == ["part-00000-of-00001.parquet"]
 
 
 def check_that_a_killed_rank_ends_the_job_and_other_ranks_resume_it(job, graphuq):

@@ -47,6 +47,7 @@ class RankHalo(Halo):
         self.outgoing = outgoing
         (rank, size), per_rank = share.ranks, max(_FEWEST_WINDOWS, math.ceil(share.largest / MOST_ROWS))
         self.window = math.ceil(share.largest / per_rank)
+        # Its own nodes are one window. With that taken out, `cut` has `per_rank` for each of the others.
         starts = [
             min(first + turn * self.window, end) if owner != rank else first
             for owner, (first, end) in enumerate(pairwise(share.bounds))

@@ -113,9 +113,9 @@ class _Stopped(Exception):
 class _Tape:
     def __init__(self, room: float):
         self.room = room
-        self.sums: list[Any] = []  # those of earlier passes
-        self.rows: list[Any] = []  # for this pass's sum
-        self.sum: list[Any] = []
+        self.earlier_sums: list[Any] = []
+        self.rows: list[Any] = []  # that this pass gathers
+        self.new_sum: list[Any] = []  # of those
         self.next_rows: list[Any] = []
         self.is_last_pass = False
 
@@ -125,8 +125,8 @@ class _Tape:
         _store(self.next_rows, rows, nodes, total)
 
     def advance(self) -> None:
-        self.sums += self.sum
-        self.rows, self.sum, self.next_rows = self.next_rows, [], []
+        self.earlier_sums += self.new_sum
+        self.rows, self.new_sum, self.next_rows = self.next_rows, [], []
 
 
 class _RangeHalo(Halo):
@@ -144,12 +144,12 @@ class _RangeHalo(Halo):
     def once(self, compute: Callable[[], Tensor], *rows: Tensor) -> Tensor:
         tape, step, nodes = self._tape, self._steps, slice(self.first, self.first + self.count)
         self._steps += 1
-        if step < len(tape.sums):
-            return tape.sums[step][nodes].clone()  # layers add to it in place
-        if step == len(tape.sums) and tape.rows:
+        if step < len(tape.earlier_sums):
+            return tape.earlier_sums[step][nodes].clone()  # layers add to it in place
+        if step == len(tape.earlier_sums) and tape.rows:
             out = compute()
             if not tape.is_last_pass:
-                _store(tape.sum, [out], nodes, self.share.total)
+                _store(tape.new_sum, [out], nodes, self.share.total)
             return out
         tape.keep_rows(rows, nodes, self.share.total)
         raise _Stopped
