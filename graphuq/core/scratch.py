@@ -1,5 +1,6 @@
 """Large arrays for a while: on huge pages, or in a temporary file whose pages the system may drop."""
 
+import contextlib
 import math
 import mmap
 import os
@@ -7,22 +8,26 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from .storage import naming
 
-_CACHE_LINE = 64
+_LARGE = 1 << 22  # bytes: two huge pages
 
 
 def large_empty(like: Tensor, rows: int) -> Tensor:
-    """Such rows. Unlike torch, numpy asks for huge pages, which are quicker to fault in and to read."""
+    """Such rows on huge pages, which are quicker to fault in and to read.
+
+    They go back to the system when freed. In malloc's heap, buffers of ever other sizes leave holes.
+    """
     shape = rows, *like.shape[1:]
-    if not like.is_cpu or not (size := math.prod(shape) * like.itemsize):
+    if not like.is_cpu or (size := math.prod(shape) * like.itemsize) < _LARGE:
         return like.new_empty(shape)
-    room = torch.from_numpy(np.empty(size + _CACHE_LINE, np.uint8))
-    return room[-room.data_ptr() % _CACHE_LINE :][:size].view(like.dtype).view(shape)
+    pages = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+    with contextlib.suppress(OSError):  # a kernel without them
+        pages.madvise(mmap.MADV_HUGEPAGE)
+    return torch.frombuffer(pages, dtype=like.dtype).view(shape)
 
 
 def scratch_tensor(shape: Sequence[int], dtype: torch.dtype, folder: Path | None = None) -> Tensor:

@@ -5,6 +5,7 @@ pass fetches the rows again, so that nothing is kept of other ranks' nodes.
 """
 
 import functools
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -44,18 +45,32 @@ def _scaled(x: Tensor, scale: Tensor | None, in_place: bool = False) -> Tensor:
     return torch.mul(x, factors, out=x if in_place else large_empty(x, len(x)))
 
 
+def _pieces(csr: Csr, x: Tensor, mask: Mask | None) -> Iterator[tuple[slice, Tensor]]:
+    """csr · x for [rows, samples, F], some rows at a time."""
+    kernels, csr, count = kernels_for(x), _like(csr, x), len(csr.offsets) - 1
+    step = max(1, _FLOATS_AT_ONCE // max(math.prod(x.shape[1:]), 1)) if x.is_cpu else count
+    first = "first_source" if mask and mask.transposed else "first_target"
+    for start in range(0, count, step):
+        rows = csr if step >= count else rows_between(csr, start, start + step)
+        own = mask and mask._replace(**{first: getattr(mask, first) + start})
+        yield slice(start, start + step), kernels.aggregate(rows, x, own)
+
+
+def _window_sum(csr: Csr, x: Tensor, mask: Mask | None) -> Tensor:
+    """A kernel's own result would be a large block of the heap, and a new one in each round."""
+    if not x.is_cpu:
+        return kernels_for(x).aggregate(_like(csr, x), x, mask)
+    out = large_empty(x, len(csr.offsets) - 1)
+    for rows, piece in _pieces(csr, x, mask):
+        out[rows] = piece
+    return out
+
+
 def _add_sum(out: Tensor | None, csr: Csr, x: Tensor, mask: Mask | None) -> Tensor:
-    """out + csr · x, for [rows, samples, F]."""
-    kernels, csr = kernels_for(x), _like(csr, x)
     if out is None:
-        return kernels.aggregate(csr, x, mask)
-    if not len(csr.columns):
-        return out
-    step = max(1, _FLOATS_AT_ONCE // max(out[0].numel(), 1)) if x.is_cpu else len(out)
-    for start in range(0, len(out), step):
-        rows = csr if step >= len(out) else rows_between(csr, start, start + step)
-        own = mask and mask._replace(first_target=mask.first_target + start)
-        out[start : start + step] += kernels.aggregate(rows, x, own)
+        return kernels_for(x).aggregate(_like(csr, x), x, mask)
+    for rows, piece in _pieces(csr, x, mask) if len(csr.columns) else ():
+        out[rows] += piece
     return out
 
 
@@ -88,7 +103,7 @@ class _Product(torch.autograd.Function):
         def to_window(tile: Tile, *rows: Tensor) -> Tensor:
             csr, mask = _like(tile.transposed, grad), tile.placed(ctx.mask and ctx.mask.transpose())
             if not rows:
-                return kernels.aggregate(csr, pulled, mask)
+                return _window_sum(csr, pulled, mask)
             to_rows, slope = kernels.relaxed_backward(csr, pulled, *rows, mask)
             to_drop.append(slope)
             return to_rows

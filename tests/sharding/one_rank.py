@@ -25,6 +25,7 @@ from graphuq.data.sharding import cut_shard, read_shard
 from graphuq.graph import gkde
 from graphuq.graph.shards import exchange, share_of
 from graphuq.graph.shards.prior import sharded_prior
+from graphuq.ops import sharded
 from graphuq.preprocessing import scaling
 from graphuq.survey import shift
 
@@ -93,7 +94,7 @@ def bounds(ranks, folder):
         for name in ("s-bgcn-t-k", "s-bgat-t-k"):
             fitted(name, few_labels, shard=True).predict(few_labels, shard=True)
     yield "most rows", largest.rows
-    with mock.patch.object(exchange, "MOST_ROWS", 16):
+    with mock.patch.object(exchange, "MOST_ROWS", 16), mock.patch.object(sharded, "_FLOATS_AT_ONCE", 50):
         model = fitted("s-bgcn-t-k", folder / "plain", shard=True)
         yield "in small rounds", rows_of(model.predict(folder / "plain", seed=1, shard=True))
 

@@ -37,8 +37,9 @@ def test_a_prediction_is_the_same(name, graph, ranges):
     assert len(ranges.pop().bounds) > 4
 
 
-def test_no_tensor_of_all_nodes_is_computed(ranges):
+def test_with_no_memory_to_spare_no_tensor_of_all_nodes_is_held(ranges, monkeypatch):
     model = fitted("s-bgcn-t-k", plain())
+    monkeypatch.setattr(memory, "free_memory", lambda _: memory.Free(0))
     with Largest() as largest:
         model.predict(plain(), shard=True)
     assert ranges and largest.rows < NODES / 2

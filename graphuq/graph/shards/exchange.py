@@ -73,9 +73,10 @@ class RankHalo(Halo):
         pruned._own, pruned._rounds = self._own.into(targets), []
         for tile, owner, _, reader, _ in self._rounds:
             pruned._add_round(fewer := tile.into(targets), owner, fewer.sources(), reader)
-        return pruned, torch.cat(
-            [targets, pruned._own.sources(), *(own.wanted for own in pruned._rounds)]
-        ).unique()
+        is_read = torch.zeros(self.count, dtype=torch.bool, device=targets.device)
+        for rows in (targets, pruned._own.sources(), *(own.wanted for own in pruned._rounds)):
+            is_read[rows] = True
+        return pruned, is_read.nonzero()[:, 0]
 
     def tiles(self) -> list[Tile]:
         return [self._own, *(own.tile for own in self._rounds)]
