@@ -8,7 +8,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint $(CONSTRAINTS)
 BENCH := $(BIN)/python -m pytest benchmarks --device $(DEVICE)
 PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4
 
-.PHONY: demo test test-quick test-emulated lint bench bench-own-models bench-quick bench-peers clean
+.PHONY: demo test test-quick test-emulated lint bench bench-own-models bench-quick bench-dgl bench-peers clean
 
 demo: $(VENV)/.graphuq
 	$(BIN)/graphuq demo
@@ -41,8 +41,12 @@ bench-quick: $(VENV)/.dev
 	rm -f results/$(DEVICE)-quick.json
 	$(BENCH) --suite quick --results results/$(DEVICE)-quick.json
 
-# Two optional peers. They compile against the installed torch, for about 35 minutes on one core.
-bench-peers: $(VENV)/.dev
+# An optional peer, in seconds. Its one missing dependency, torchdata, serves a loader that we never import.
+bench-dgl: $(VENV)/.dev
+	$(INSTALL) --no-deps dgl==2.1.0
+
+# All optional peers. The other two compile against the installed torch, for about 35 minutes on one core.
+bench-peers: bench-dgl
 	$(INSTALL) setuptools wheel
 	$(INSTALL) --no-build-isolation torch-scatter torch-sparse
 

@@ -11,6 +11,7 @@ from .graphs import (
     CITESEER,
     COMPUTERS,
     CORA,
+    DENSE,
     HUNDRED_MILLION,
     LIKE_COMPUTERS,
     MILLION_NODES,
@@ -20,19 +21,24 @@ from .graphs import (
     TEN_MILLION,
     TINY,
     TOLOKERS,
+    WEB,
     Real,
     Source,
 )
 from .records import CAPTURED, OWN_MODELS
 
 TORCH = ("tuned_torch", "embedding_bag")
-EAGER = (*TORCH, "torch_sparse", "torch_scatter", "pyg")
+LIBRARIES = ("pyg_csr", "dgl")  # each at its best
+ATTENDING = (*TORCH, "torch_sparse", "torch_scatter", "pyg", "dgl")  # PyG's attention has no CSR form
+EAGER = (*ATTENDING, "pyg_csr")
 ALL = (*EAGER, "compiled")
 DROPPING = (*ALL, "compacted")
 QUICKEST = (*TORCH, "compacted", "compiled")
-DENSE = ("tuned_torch", "compiled")
+PLAIN = ("tuned_torch", "compiled")
 PYG = ("pyg", "pyg_csr")
 KEPT = ("kept_bags", "kept_csr", "kept_graphuq")
+
+_ONLY_ON = {HUNDRED_MILLION: "cuda", DENSE: "cpu", CAPTURED: "cuda", OWN_MODELS: "cpu"}
 
 
 def _short(option: str, value: Any) -> str:
@@ -68,6 +74,10 @@ class Case:
             "target": self.target,
         }
 
+    def peers_on(self, device: str) -> list[str]:
+        """DGL's wheel on PyPI has no GPU kernels."""
+        return [peer for peer in self.peers if device == "cpu" or peer != "dgl"]
+
     def on_this_machine(self) -> "Case":
         """A generated graph stands in for a real one that is absent."""
         if isinstance(self.source, Real) and self.source.stand_in and not self.source.present:
@@ -79,10 +89,8 @@ def _rows(kind: str, work: str, workload: type[w.Workload], peers: tuple[str, ..
     def row(
         source: Source, peers: tuple[str, ...] = peers, target: str | None = None, **options: Any
     ) -> Case:
-        devices = ("cuda",) if source is HUNDRED_MILLION or CAPTURED in peers else ("cpu", "cuda")
-        return Case(
-            kind, work, workload, source, peers, options, target, ("cpu",) if kind == OWN_MODELS else devices
-        )
+        only = tuple(_ONLY_ON[key] for key in (source, kind, *peers) if key in _ONLY_ON)
+        return Case(kind, work, workload, source, peers, options, target, only or ("cpu", "cuda"))
 
     return row
 
@@ -90,18 +98,18 @@ def _rows(kind: str, work: str, workload: type[w.Workload], peers: tuple[str, ..
 aggregate = _rows("kernel", "aggregate", w.Aggregation, DROPPING)
 relaxed = _rows("kernel", "relaxed", w.RelaxedAggregation, ALL)
 learnt = _rows("kernel", "learnt-weights", w.LearntAggregation, ALL)
-attend = _rows("kernel", "attend", w.Attention, EAGER)
-dropout = _rows("kernel", "dropout", w.Dropout, (*DENSE, "pyg"))
+attend = _rows("kernel", "attend", w.Attention, ATTENDING)
+dropout = _rows("kernel", "dropout", w.Dropout, (*PLAIN, "pyg"))
 sparse_input = _rows("kernel", "sparse-input", w.SparseInput, EAGER)
-measures = _rows("kernel", "uncertainty", w.Measures, DENSE)
-loss = _rows("kernel", "dirichlet-loss", w.Loss, DENSE)
-edge_mask = _rows("kernel", "edge-mask", w.EdgeMask, DENSE)
+measures = _rows("kernel", "uncertainty", w.Measures, PLAIN)
+loss = _rows("kernel", "dirichlet-loss", w.Loss, PLAIN)
+edge_mask = _rows("kernel", "edge-mask", w.EdgeMask, PLAIN)
 draw_sum = _rows("kernel", "draw-sum", w.DrawSum, ("tuned_torch",))
 build = _rows("kernel", "build-graph", w.Grouping, ("tuned_torch", "torch_sparse", "pyg", "scipy"))
 prior = _rows("kernel", "gkde-prior", w.Prior, TORCH)
 gcn_conv = _rows("layer", "GCNConv", w.GcnLayer, ALL)
 gdc_conv = _rows("layer", "GDCConv", w.GdcLayer, ALL)
-gat_conv = _rows("layer", "GATConv", w.GatLayer, ALL)
+gat_conv = _rows("layer", "GATConv", w.GatLayer, (*ATTENDING, "compiled"))
 predict = _rows("model", "predict", w.Prediction, ALL)
 epoch = _rows("model", "sbgcn-epoch", w.Epoch, ALL)
 gdc_step = _rows("model", "bbgdc-step", w.GdcStep, EAGER)
@@ -151,11 +159,15 @@ FULL = [
         for width in (16, 64, 256)
         if (source, width) != (TEN_MILLION, 256)
     ),
-    aggregate(TEN_MILLION, (*QUICKEST, "pyg"), "aggregate", width=256, drop=0.5, backward=True),
+    aggregate(TEN_MILLION, (*QUICKEST, *LIBRARIES, "pyg"), "aggregate", width=256, drop=0.5, backward=True),
     *(aggregate(TEN_MILLION, KEPT, "gather", width=width, drop=0.5) for width in (64, 256)),
     *(aggregate(MILLION_NODES, KEPT, "gather", width=width, drop=0.5) for width in (16, 64)),
+    aggregate(DENSE, (*TORCH, "compiled", *LIBRARIES), "dense", width=64, drop=0),
+    aggregate(DENSE, (*QUICKEST, *LIBRARIES), "dense dropped", width=64, drop=0.5),
+    aggregate(DENSE, ("embedding_bag", "own_one_block"), "dense blocks", width=64, drop=0.5, blocks=8),
+    gdc_step(CORA, (*EAGER, "dense"), "bbgdc", layers=4),
     fit(CORA, target="fit", **_IN_FULL),
-    fit(PHOTO, (*TORCH, "pyg"), "fit", **_IN_FULL),
+    fit(PHOTO, (*TORCH, *LIBRARIES, "pyg"), "fit", **_IN_FULL),
     *OWN,
     # Other widths, rates and passes; then the other kernels, layers and models.
     *(aggregate(COMPUTERS, width=width, drop=0.5) for width in (7, 16, 64, 256)),
@@ -164,7 +176,10 @@ FULL = [
     aggregate(COMPUTERS, ALL, width=64, drop=0, backward=True),
     aggregate(COMPUTERS, (*EAGER, "compacted"), width=128, drop=0.5, blocks=8),
     aggregate(CORA, width=7, drop=0.5, backward=True),
-    aggregate(TEN_MILLION, TORCH, width=64, drop=0),
+    aggregate(WEB, ALL, width=64, drop=0),
+    aggregate(WEB, width=64, drop=0.5),
+    aggregate(WEB, width=64, drop=0.5, backward=True),
+    aggregate(TEN_MILLION, (*TORCH, "dgl"), width=64, drop=0),
     *(aggregate(TEN_MILLION, QUICKEST, width=64, drop=drop) for drop in (0.1, 0.9)),
     relaxed(COMPUTERS, width=128, blocks=2),
     learnt(COMPUTERS, EAGER, width=64),
@@ -186,11 +201,10 @@ FULL = [
     gcn_conv(COMPUTERS, width=64, drop=0.5),
     gcn_conv(CORA, EAGER, features=16, width=7, drop=0),
     gdc_conv(COMPUTERS, features=128, width=128, drop=0.5, blocks=2),
-    gat_conv(COMPUTERS, EAGER, features=64, heads=8, width=64, drop=0.6),
+    gat_conv(COMPUTERS, ATTENDING, features=64, heads=8, width=64, drop=0.6),
     predict(CORA, ("embedding_bag",), samples=5000),
     epoch(CORA),
-    gdc_step(CORA, (*EAGER, "dense"), layers=4),
-    gdc_step(COMPUTERS, (*TORCH, "pyg"), layers=4),
+    gdc_step(COMPUTERS, (*TORCH, *LIBRARIES, "pyg"), layers=4),
     *(recipe(CORA, model=model, **_SHORT) for model in RECIPES),
     *(recipe(CORA, model=model, **_BATCHES) for model in ("s-bgcn-t-k", "s-bgat-t-k", "gcn-bbgdc")),
     *_CAPTURES,

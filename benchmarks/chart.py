@@ -5,6 +5,7 @@ from pathlib import Path
 import matplotlib
 from matplotlib.figure import Figure
 
+from . import headline
 from .records import NAMES, Record, ratios
 from .tables import graph, work
 
@@ -15,16 +16,17 @@ _MARKERS = {
     "compiled": ("D", "#009E73"),
     "torch_sparse": ("^", "#CC79A7"),
     "torch_scatter": ("v", "#E69F00"),
-    "pyg": ("o", "#D55E00"),
     "pyg_csr": ("s", "#D55E00"),
+    "dgl": ("*", "#000000"),
+    "pyg": ("x", "#D55E00"),
 }
 
 
 def draw(cases: list[Record], path: Path) -> None:
-    """A row for each case that has peers and counts for a target; or for all with peers, if none counts."""
+    """A row for each case behind the headline table; or for all that have peers, if there is none."""
     compared = [case for case in cases if ratios(case)]
-    shown = [case for case in compared if case["target"]] or compared
-    figure = Figure(figsize=(10, 1.2 + 0.27 * len(shown)), layout="constrained")
+    shown = [case for row in headline.MAIN for case in compared if row.counts(case)] or compared
+    figure = Figure(figsize=(10, 1.4 + 0.27 * len(shown)), layout="constrained")
     axes = figure.subplots()
     axes.axvline(1, color="black", linewidth=1, label="graphuq")
     for peer, (marker, colour) in _MARKERS.items():
@@ -37,6 +39,6 @@ def draw(cases: list[Record], path: Path) -> None:
     axes.tick_params(which="minor", labelbottom=False)
     axes.grid(color="0.9")
     axes.spines[["top", "right"]].set_visible(False)
-    figure.legend(loc="outside upper right", ncols=8, frameon=False, fontsize=8, handletextpad=0.2)
+    figure.legend(loc="outside upper right", ncols=5, frameon=False, fontsize=8, handletextpad=0.2)
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "graphuq"}):  # small, and repeatable
         figure.savefig(path, metadata={"Date": None})

@@ -10,7 +10,7 @@ import torch
 
 from graphuq.core.files import check_writable
 
-from . import machine, tables
+from . import graphs, machine, tables
 from .cases import SUITES
 from .records import NAMES, Record, Results
 
@@ -76,6 +76,17 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Func
     items[:] = [item for item in items if item not in processes]
     if (config.getoption("suite"), config.getoption("device")) == ("full", "cpu"):
         items += processes
+
+
+@pytest.hookimpl(trylast=True)  # after `fresh_start`, as what is frozen cannot be collected
+def pytest_runtest_teardown(item: pytest.Item, nextitem: pytest.Item | None) -> None:
+    if (source := _source(item)) in graphs.HUGE and source != _source(nextitem):
+        graphs.forget()
+
+
+def _source(item: Any) -> graphs.Source | None:
+    case = item.callspec.params.get("case") if hasattr(item, "callspec") else None
+    return case and case.source
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,7 @@
 """The inputs: real graphs found under GRAPHUQ_DATA, and generated ones that need no files."""
 
 import functools
+import gc
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -53,6 +54,13 @@ class Generated:
         return (draws < self.density * odds / odds.mean()).float().to_sparse_csr()
 
 
+class Unclustered(Generated):
+    """`gq.synthetic_graph` of one class, and so with no communities."""
+
+    def load(self, device: torch.device) -> gq.Dataset:
+        return gq.synthetic_graph(self.nodes, self.edges, self.features, classes=1).to(device)
+
+
 @dataclass(frozen=True)
 class Real:
     """A published graph, with a generated one of its size for machines that lack it."""
@@ -88,6 +96,18 @@ class SmallGraphs(Real):
         return gq.Dataset(gq.Graph(read("A").T - 1, len(y)), x, y, *no_split).to(device)
 
 
+class Links(Real):
+    """A directed graph with no features, as the `indptr` and `indices` of each node's successors."""
+
+    def load(self, device: torch.device) -> gq.Dataset:
+        with np.load(self.path) as arrays:
+            offsets, target = (torch.from_numpy(arrays[name]).long() for name in ("indptr", "indices"))
+        nodes = len(offsets) - 1
+        graph = gq.Graph(torch.stack([torch.repeat_interleave(offsets.diff()), target]), nodes)
+        y, no_split = torch.zeros(nodes, dtype=torch.int64), torch.zeros(3, nodes, dtype=torch.bool)
+        return gq.Dataset(graph, torch.ones(nodes, 1), y, *no_split).to(device)
+
+
 Source = Real | Generated
 
 LIKE_CORA = Generated("generated-cora", 2708, 10_556, 1433, 0.0127, 7)
@@ -99,12 +119,13 @@ PHOTO = Real("amazon-photo", Generated("generated-photo", 7487, 238_086, 745, 0.
 COMPUTERS = Real("amazon-computers", LIKE_COMPUTERS)
 PHYSICS = Real("coauthor-physics", Generated("generated-physics", 34_493, 495_924))
 TOLOKERS = Real("tolokers", Generated("generated-tolokers", 11_758, 1_038_000), "files/tolokers.npz")
+WEB = Links("cnr-2000", Generated("generated-cnr-2000", 325_557, 3_216_152), "files/cnr-2000.npz")
 FACEBOOK = Real("facebook-pages")
 PROTEINS = SmallGraphs("proteins")
 
 STANDS_IN_FOR = {
     real.stand_in.name: real.name
-    for real in (CORA, CITESEER, PHOTO, COMPUTERS, PHYSICS, TOLOKERS)
+    for real in (CORA, CITESEER, PHOTO, COMPUTERS, PHYSICS, TOLOKERS, WEB)
     if real.stand_in
 }
 
@@ -112,6 +133,8 @@ TINY = Generated("generated-tiny", 600, 2400, 48, 0.2, 4)
 TEN_MILLION = Generated("generated-10m", 100_000, 10_000_000)
 MILLION_NODES = Generated("generated-1m-nodes", 1_000_000, 10_000_000)
 HUNDRED_MILLION = Generated("generated-100m", 1_000_000, 100_000_000)
+DENSE = Unclustered("generated-dense", 233_000, 233_000 * 490)  # the size of Reddit
+HUGE = HUNDRED_MILLION, DENSE  # gigabytes each, so they are forgotten after their cases
 
 
 @functools.cache
@@ -122,8 +145,23 @@ def load(source: Source, device: torch.device) -> gq.Dataset:
 @functools.lru_cache(maxsize=1)  # a graph's cases mostly run in a row
 def normalized_edges(graph: gq.Graph, kind: Literal["sym", "row"] = "sym") -> tuple[Tensor, Tensor]:
     """The normalised graph's edges and weights in CSR order, which suits scatter kernels best too."""
-    normalized = gq.Graph(graph.edge_index, graph.num_nodes).normalized(kind)
-    edge_index, weight = normalized.edge_index, normalized.edge_weight
+    keys, weight = _keyed(gq.Graph(graph.edge_index, graph.num_nodes).normalized(kind))
+    gc.collect()  # a graph's cached forms refer to it, and the sort needs their room
+    keys, order = keys.sort()
+    edge_index = keys.repeat(2, 1)
+    edge_index[0].remainder_(graph.num_nodes)
+    edge_index[1].floor_divide_(graph.num_nodes)
+    return edge_index, weight[order]
+
+
+def _keyed(graph: gq.Graph) -> tuple[Tensor, Tensor]:
+    (source, target), weight = graph.edge_index, graph.edge_weight
     assert weight is not None
-    order = (edge_index[1] * graph.num_nodes + edge_index[0]).argsort()
-    return edge_index[:, order], weight[order]
+    return source.add(target, alpha=graph.num_nodes), weight
+
+
+def forget() -> None:
+    """Frees every graph that was loaded."""
+    load.cache_clear()
+    normalized_edges.cache_clear()
+    gc.collect()

@@ -14,7 +14,7 @@ from .records import OURS, Entry
 from .timing import Race, duration, synchronised
 from .workloads import Workload
 
-_OPTIONAL = ("torch_sparse", "torch_scatter")
+_OPTIONAL = ("torch_sparse", "torch_scatter", "dgl")
 _BANDWIDTH_BYTES = {"cpu": 256 << 20, "cuda": 2 << 30}  # far beyond any cache
 
 

@@ -1,4 +1,4 @@
-"""The results file: one machine, and each case's figures.
+"""The results file: one machine and one commit, and each case's figures.
 
 A case holds what `Case.description` gives, `drops`, `note`, `contenders` and, where it has a floor,
 `moved_bytes` and `bandwidth`. A contender holds `seconds` (the median), `rounds`, `spread` and `peak_bytes`,
@@ -14,7 +14,7 @@ from graphuq.core.storage import Format
 
 FORMAT = Format("benchmark results", 2, was_unnamed=True)
 OURS, CAPTURED = "graphuq", "captured"
-OWN_MODELS = "own-model"  # the kind of case that is published apart from the others
+OWN_MODELS = "own-model"  # the kind of case that the docs show apart from the others
 NAMES = {
     "tuned_torch": "tuned torch",
     "embedding_bag": "`embedding_bag`",
@@ -22,14 +22,16 @@ NAMES = {
     "compiled": "`torch.compile`",
     "torch_sparse": "torch-sparse",
     "torch_scatter": "torch-scatter",
-    "pyg": "PyG",
     "pyg_csr": "PyG with CSR",
+    "dgl": "DGL",
+    "pyg": "PyG",
     "scipy": "SciPy",
     "dense": "dense masks",
     "kept_bags": "kept rows by `embedding_bag`",
     "kept_csr": "kept rows by CSR",
     "kept_graphuq": "kept rows by ours",
     "own_edge_index": "ours with `edge_index`",
+    "own_one_block": "ours with one block",
     "own_recipe": "ours as a recipe",
     CAPTURED: "ours as a CUDA graph",
 }
@@ -52,18 +54,11 @@ class Results:
 
     def merged(self, later: "Results") -> "Results":
         """A case that both have is the later one's, whole, so a ratio never spans two runs."""
-        differing = [key for key in self.machine if self.machine[key] != later.machine.get(key)]
+        keys = self.machine | later.machine
+        differing = [key for key in keys if self.machine.get(key) != later.machine.get(key)]
         if differing:
-            raise ValueError(f"results from machines that differ in {', '.join(differing)} do not merge")
+            raise ValueError(f"results that differ in {', '.join(differing)} do not merge")
         return Results(later.machine, self.cases | later.cases)
-
-    def parts(self) -> dict[str, "Results"]:
-        """By the name under which each is published. Either can be taken anew without the other."""
-        parts: dict[str, Results] = {}
-        for name, case in self.cases.items():
-            part = self.machine["device"] + ("-own-models" if case["kind"] == OWN_MODELS else "")
-            parts.setdefault(part, Results(self.machine)).cases[name] = case
-        return parts
 
     def write(self, path: Path) -> None:
         """A line per case. An interrupted run leaves the last whole file."""

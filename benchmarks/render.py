@@ -6,8 +6,9 @@ from pathlib import Path
 
 from graphuq.core.files import write_text
 
-from . import chart, tables
-from .records import Results
+from . import chart, headline, tables
+from .records import OWN_MODELS, Record, Results
+from .targets import TARGETS, judge
 
 START, END = "<!-- start of what `python -m benchmarks.render --publish` writes -->", "<!-- end -->"
 ROOT = Path(__file__).parents[1]
@@ -24,24 +25,45 @@ def full_page(results: Results) -> str:
 def brief_page(results: Results) -> str:
     device, cases = results.machine["device"], list(results.cases.values())
     targets = tables.targets(cases, device, only_measured=device == "cpu")
-    parts = tables.machine(results.machine), tables.stand_ins(cases), targets, tables.capture(cases)
+    own = tables.targets(cases, OWN_MODELS, only_measured=True)
+    parts = tables.machine(results.machine), tables.stand_ins(cases), targets, own, tables.capture(cases)
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
-def _own_models(path: Path) -> list[str]:
+def _own_models(cases: list[Record]) -> list[str]:
     heading = "## Models of your own, on the CPU"
-    if not path.exists():
-        return [heading, tables.targets([], path.stem)]
-    results = Results.read(path)
-    cases = list(results.cases.values())
+    if not (table := tables.glance(cases, headline.OWN)):
+        return [heading, "The published run has none of these cases."]
+    verdicts = [judge(target, cases).met for target in TARGETS[OWN_MODELS]]
     return [
         heading,
-        f"{tables.machine(results.machine)} [What is compared](#models-of-your-own) is described below.",
+        "A model of PyG's layers is this many times as fast after `gq.accelerate`. "
+        "[What is compared](#models-of-your-own) is described below.",
+        table,
+        f"They meet {verdicts.count(True)} of [their {len(verdicts)} aims]"
+        "(../benchmarks/results/cpu.md#targets-for-models-of-your-own).",
+    ]
+
+
+def _measured(results: Results) -> list[str]:
+    device, cases = results.machine["device"], list(results.cases.values())
+    weighed = [case for case in cases if case["target"] and case["kind"] in ("layer", "model")]
+    return [
+        tables.machine(results.machine),
         tables.stand_ins(cases),
-        tables.targets(cases, path.stem),
-        "Each other contender's time is a multiple of ours, and ¹ marks a single round:",
-        tables.times(cases),
-        tables.memory(cases, ("pyg", "pyg_csr")),
+        "graphuq is this many times as fast as each [peer](#peers). An empty cell was not timed. "
+        f"[The full tables](../benchmarks/results/{device}.md) have every case's time and memory.",
+        tables.glance(cases, headline.MAIN),
+        f"![Each peer's time as a multiple of graphuq's](benchmarks-{device}.svg)",
+        "### Aims",
+        tables.targets(cases, device, brief=True),
+        tables.capture(cases),
+        "### Where we lose",
+        tables.losses(cases),
+        "### Memory",
+        "This is the most memory that a call adds to its inputs.",
+        tables.memory(weighed, ("tuned_torch", "pyg_csr", "dgl", "pyg")),
+        *(_own_models(cases) if device == "cpu" else ()),
     ]
 
 
@@ -50,47 +72,29 @@ def docs_part(folder: Path) -> str:
     parts = []
     for device, title in _DEVICES.items():
         parts.append(f"## On {title}")
-        if not (path := folder / f"{device}.json").exists():
+        if (path := folder / f"{device}.json").exists():
+            parts += _measured(Results.read(path))
+        else:
             parts += [f"**Nothing has been timed on {title}.**", tables.targets([], device)]
-            continue
-        results = Results.read(path)
-        cases = list(results.cases.values())
-        weighed = [case for case in cases if case["target"] and case["kind"] != "kernel"]
-        parts += [
-            f"{tables.machine(results.machine)} [Every case](../benchmarks/results/{device}.md) has its "
-            "time, memory and distance from the floor.",
-            f"![Each peer's time as a multiple of graphuq's](benchmarks-{device}.svg)",
-            tables.stand_ins(cases),
-            tables.targets(cases, device),
-            tables.capture(cases),
-            "### Where we lose",
-            tables.losses(cases),
-            "### Memory",
-            tables.memory(weighed, ("tuned_torch", "pyg")),
-            tables.processes(cases),
-        ]
-    return "\n\n".join(filter(None, [*parts, *_own_models(folder / "cpu-own-models.json")]))
+    return "\n\n".join(filter(None, parts))
 
 
 def publish(results: Results, root: Path) -> None:
-    """These results replace the published parts that they have cases of."""
+    """These results replace all that was published of their device."""
     folder, page, device = root / "benchmarks/results", root / "docs/benchmarks.md", results.machine["device"]
     before, _, rest = page.read_text(encoding="utf-8").partition(START)
     _, found, after = rest.partition(END)
     if not found:
         raise ValueError(f"{page} lacks the lines {START} and {END}")
-    parts = results.parts()
-    for name, part in parts.items():
-        part.write(folder / f"{name}.json")
-    if device in parts:
-        write_text(folder / f"{device}.md", full_page(parts[device]))
-        chart.draw(list(parts[device].cases.values()), page.with_name(f"benchmarks-{device}.svg"))
+    results.write(folder / f"{device}.json")
+    write_text(folder / f"{device}.md", full_page(results))
+    chart.draw(list(results.cases.values()), page.with_name(f"benchmarks-{device}.svg"))
     write_text(page, f"{before}{START}\n\n{docs_part(folder)}\n\n{END}{after}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.render", description=__doc__)
-    parser.add_argument("files", nargs="+", type=Path, help="of one machine; a later one's cases prevail")
+    parser.add_argument("files", nargs="+", type=Path, help="of one machine and commit; later cases prevail")
     parser.add_argument("--chart", type=Path, help="draw the chart in this .svg or .png file")
     parser.add_argument("--brief", action="store_true", help="print little more than the targets")
     parser.add_argument("--publish", action="store_true", help="write docs/ and benchmarks/results/")

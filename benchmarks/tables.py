@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from . import headline
 from .graphs import STANDS_IN_FOR
 from .records import CAPTURED, NAMES, OURS, OWN_MODELS, Record, in_kernel_time, kernel_timed, ratios, timed
-from .targets import TARGETS, Verdict, judge
+from .targets import TARGETS, Target, Verdict, judge
 
 _SHORT_REASONS = {"does not fit": "too big", "does not compile": "no compile", "not installed": "absent"}
 
@@ -55,19 +56,37 @@ def stand_ins(cases: list[Record]) -> str:
 
 def machine(described: dict[str, Any]) -> str:
     hardware = described["gpu"] or "{threads} threads of {cpu} ({instruction_set})".format_map(described)
-    packages = ["graphuq", "torch", "torch-geometric", "torch-sparse", "torch-scatter"]
+    packages = ["graphuq", "torch", "torch-geometric", "dgl", "torch-sparse", "torch-scatter"]
     packages += ["cuda", "triton"] if described["gpu"] else []
-    return (
-        f"{hardware}; " + ", ".join(f"{name} {described[name]}" for name in packages if described[name]) + "."
-    )
+    versions = ", ".join(f"{name} {described[name]}" for name in packages if described.get(name))
+    if not (commit := described.get("commit")):
+        return f"{hardware}; {versions}."
+    changes = ", with uncommitted changes" if described["dirty"] else ""
+    return f"{hardware}; {versions}. Measured at commit `{commit[:10]}`{changes}."
 
 
-def _coverage(verdict: Verdict) -> str:
+def glance(cases: list[Record], rows: list[headline.Row]) -> str:
+    """How many times as fast we are, against each peer's best form."""
+    lines = []
+    for row in rows:
+        if chosen := [case for case in cases if row.counts(case)]:
+            on = graph(chosen[0]) if len(chosen) == 1 else f"the mean of {len(chosen)} cases"
+            cells = (_ratio(headline.mean(figure, chosen)) for figure in headline.columns(row).values())
+            lines.append((row.work, on, *cells))
+    return _table(("work", "graph", *headline.columns(rows[0])), lines)
+
+
+def _coverage(verdict: Verdict, brief: bool) -> str:
     count, wanted = len(verdict.covered), verdict.target.mean_of
     if verdict.worst is None:
         return ""
+    if verdict.target.tally:
+        return f"{count} cases"
     if not wanted:
-        return graph(verdict.worst) if count == 1 else f"the worst of {count}: {label(verdict.worst)}"
+        worst = f"the worst of {count}" + (" cases" if brief else f": {label(verdict.worst)}")
+        return graph(verdict.worst) if count == 1 else worst
+    if brief:
+        return f"the mean of {count} cases" + ("" if count == wanted else f" of {wanted}")
     widths: dict[str, list[str]] = {}
     for case in verdict.covered:
         widths.setdefault(graph(case), []).append(str(case["options"]["width"]))
@@ -78,18 +97,26 @@ def _coverage(verdict: Verdict) -> str:
     return f"geometric mean of {count} of {wanted}: {covered}"
 
 
-def targets(cases: list[Record], part: str, only_measured: bool = False) -> str:
-    """Those of a published part; with `only_measured`, of all parts whose names begin so."""
-    rows, parts = [], [name for name in TARGETS if name.startswith(part)] if only_measured else [part]
-    for verdict in (judge(target, cases) for name in parts for target in TARGETS[name]):
-        target = verdict.target
-        if verdict.figure is not None or not only_measured:
-            aim = f"≤ {target.bound:g}× its time" if target.at_most else f"≥ {target.bound:g}×"
+def _aim(target: Target) -> str:
+    if target.tally:
+        return f"{target.bound:g}"
+    return f"≤ {target.bound:g}× its time" if target.at_most else f"≥ {target.bound:g}×"
+
+
+def _figure(verdict: Verdict) -> str:
+    return f"{verdict.figure:g}" if verdict.target.tally and verdict.covered else _ratio(verdict.figure)
+
+
+def targets(cases: list[Record], part: str, only_measured: bool = False, brief: bool = False) -> str:
+    """Those of a key of `TARGETS`. A brief table counts the cases that a full one lists."""
+    rows = []
+    for target in TARGETS[part]:
+        if (verdict := judge(target, cases)).figure is not None or not only_measured:
             met = {True: "yes", False: "**no**", None: ""}[verdict.met]
-            measured = _ratio(verdict.figure) or "not measured"
-            by_kernels = _ratio(judge(target, in_kernel_time(cases)).figure)
-            rows.append((target.work, target.against, aim, measured, met, by_kernels, _coverage(verdict)))
-    return _table(("work", "against", "aim", "measured", "met", "in kernel time", "on"), rows)
+            cells = _aim(target), _figure(verdict) or "not measured", met
+            by_kernels = _figure(judge(target, in_kernel_time(cases)))
+            rows.append((target.work, _coverage(verdict, brief), target.against, *cells, by_kernels))
+    return _table(("work", "on", "against", "aim", "measured", "met", "in kernel time"), rows)
 
 
 def losses(cases: list[Record]) -> str:
@@ -123,9 +150,11 @@ def times(cases: list[Record]) -> str:
         spread = f"{ours['spread']:.0%}" if "spread" in ours else ""
         floor = ours["seconds"] * case["bandwidth"] / case["moved_bytes"] if "bandwidth" in case else None
         cells = work(case), graph(case), _number(1e3 * ours["seconds"]), spread, _ratio(floor)
-        return [*cells, *(_time_cell(case, name) for name in NAMES)]
+        best = _ratio(min(ratios(case).values(), default=None))
+        return [*cells, best, *(_time_cell(case, name) for name in NAMES)]
 
-    return _table(("work", "graph", "ours, ms", "spread", "over the floor", *NAMES.values()), map(row, cases))
+    headings = ("work", "graph", "ours, ms", "spread", "over the floor", "the best peer", *NAMES.values())
+    return _table(headings, map(row, cases))
 
 
 def kernel_times(cases: list[Record]) -> str:
@@ -184,7 +213,9 @@ def everything(cases: list[Record], device: str) -> str:
         for name, entry in case["contenders"].items()
         if entry.get("absent", "").startswith("does not")
     }
-    sections = {title: times(chosen) for title, chosen in by_kind.items()} | {
+    sections = {
+        "At a glance": glance(cases, [*headline.MAIN, *headline.OWN]),
+        **{title: times(chosen) for title, chosen in by_kind.items()},
         "Kernel time": kernel_times(cases),
         "Training steps as CUDA graphs": capture(cases),
         "Added peak memory": memory([case for chosen in by_kind.values() for case in chosen]),
@@ -192,6 +223,7 @@ def everything(cases: list[Record], device: str) -> str:
         "Peers that could not run": "\n".join(sorted(reasons)),
         "Where we lose": losses(cases),
         "Targets": targets(cases, device, only_measured=True),
+        "Targets for models of your own": targets(cases, OWN_MODELS, only_measured=True),
     }
     legend = (
         "A peer's time is a multiple of ours, and ¹ marks a single round. Spread is our interquartile range."

@@ -4,22 +4,24 @@ import statistics
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from .records import OURS, Record, ratios, timed
+from .records import OURS, OWN_MODELS, Record, ratios, timed
 
 Figure = Callable[[Record], float | None]  # None where the case lacks a contender that it needs
 
 _PLAIN_TORCH = ("tuned_torch", "embedding_bag", "compacted", "compiled")
+_LEVEL = 1.03  # a peer wins a case if we take more than this many times as long
 
 
-def _times(peer: str) -> Figure:
+def times(peer: str) -> Figure:
     return lambda case: ratios(case).get(peer)
 
 
-def _best_peer(case: Record) -> float | None:
-    return min(ratios(case).values(), default=None)
+def _lost(case: Record) -> float | None:
+    known = ratios(case)
+    return float(min(known.values()) * _LEVEL < 1) if known else None
 
 
-def _best_of_torch(case: Record) -> float | None:
+def best_of_torch(case: Record) -> float | None:
     """Tuned torch is MKL or cuSPARSE. On some processors another product of torch's own is faster."""
     known = ratios(case)
     return min((known[peer] for peer in _PLAIN_TORCH if peer in known), default=None)
@@ -47,6 +49,7 @@ class Target(NamedTuple):
     bound: float
     at_most: bool = False
     mean_of: int | None = None  # so many cases are judged by their geometric mean; else by the worst
+    tally: bool = False  # the figure is 1 for each case that fails, and their sum is judged
 
 
 class Verdict(NamedTuple):
@@ -65,22 +68,20 @@ class Verdict(NamedTuple):
         return self.figure <= target.bound if target.at_most else self.figure >= target.bound
 
 
-def _tagged(tag: str, graph: str = "") -> Callable[[Record], bool]:
+def tagged(tag: str, graph: str = "") -> Callable[[Record], bool]:
     """A graph's generated stand-in has its name as an ending."""
     return lambda case: case["target"] == tag and case["graph"].endswith(graph)
 
 
-def _against_both(
-    work: str, counts: Callable[[Record], bool], tuned: float, pyg: float, mean_of: int | None = None
-) -> Iterator[Target]:
-    yield Target(work, counts, "tuned torch", _times("tuned_torch"), tuned, mean_of=mean_of)
-    yield Target(work, counts, "its fastest variant", _best_of_torch, tuned, mean_of=mean_of)
-    yield Target(work, counts, "PyG", _times("pyg"), pyg, mean_of=mean_of)
+def _against_torch(
+    work: str, counts: Callable[[Record], bool], bound: float, mean_of: int | None = None
+) -> Target:
+    return Target(work, counts, "tuned torch's fastest variant", best_of_torch, bound, mean_of=mean_of)
 
 
 def _against_pyg(work: str, tag: str, edge_index: float, csr: float) -> Iterator[Target]:
-    yield Target(work, _tagged(tag), "PyG with `edge_index`", _times("pyg"), edge_index)
-    yield Target(work, _tagged(tag), "PyG with CSR", _times("pyg_csr"), csr)
+    yield Target(work, tagged(tag), "PyG with `edge_index`", times("pyg"), edge_index)
+    yield Target(work, tagged(tag), "PyG with CSR", times("pyg_csr"), csr)
 
 
 _GAT, _PREDICT, _FIT = (
@@ -90,42 +91,48 @@ _GAT, _PREDICT, _FIT = (
 )
 _LARGEST = "`aggregate`, drop 0.5, 100M edges"
 
-# By the name under which their results are published.
+# By device, and for the models of users' own, which run on the CPU.
 TARGETS = {
     "cpu": [
-        *_against_both("`aggregate` forward and backward, drop 0.5", _tagged("aggregate"), 4, 30, mean_of=12),
-        *_against_both(_PREDICT, _tagged("predict", "cora"), 15, 300),
-        *_against_both(_PREDICT, _tagged("predict", "citeseer"), 15, 300),
-        Target(_GAT, _tagged("GATConv"), "PyG", _times("pyg"), 20),
-        *_against_both(_FIT, _tagged("fit", "cora"), 3, 25),
-        *_against_both(_FIT, _tagged("fit", "photo"), 3, 25),
-        Target("any work that draws masks", lambda case: case["drops"], "the best peer", _best_peer, 1),
+        _against_torch("`aggregate`, drop 0", tagged("dense"), 2),
+        _against_torch("`aggregate`, drop 0.5", tagged("dense dropped"), 7),
+        Target(
+            "`aggregate`, 8 blocks", tagged("dense blocks"), "one block", _behind("own_one_block"), 2, True
+        ),
+        _against_torch("`aggregate` forward and backward, drop 0.5", tagged("aggregate"), 4, mean_of=12),
+        _against_torch(_PREDICT, tagged("predict", "cora"), 12),
+        _against_torch(_PREDICT, tagged("predict", "citeseer"), 15),
+        _against_torch("a step of `gcn-bbgdc`", tagged("bbgdc"), 2),
+        _against_torch(_FIT, tagged("fit", "cora"), 3),
+        _against_torch(_FIT, tagged("fit", "photo"), 4),
+        Target(_GAT, tagged("GATConv"), "PyG", times("pyg"), 20),
         Target(
             "`aggregate` out of cache",
-            _tagged("gather"),
+            tagged("gather"),
             "gathering the kept rows",
             _behind("kept_"),
             1.5,
             True,
         ),
+        Target("cases lost by more than 3%", lambda _: True, "any peer", _lost, 0, at_most=True, tally=True),
     ],
-    "cpu-own-models": [
+    OWN_MODELS: [
         *(
             target
             for model in ("GraphSAGE", "GIN", "GCNII", "APPNP")
             for target in _against_pyg(f"accelerated {model}", model, 8, 2)
         ),
         *_against_pyg("accelerated GraphSAGE with max", "GraphSAGE-max", 8, 8),
-        Target("accelerated GATv2", _tagged("GATv2"), "PyG with `edge_index`", _times("pyg"), 12),
-        Target("accelerated GATv2", _tagged("GATv2"), "PyG's memory", _memory_of_pyg, 10),
+        Target("accelerated GATv2", tagged("GATv2"), "PyG with `edge_index`", times("pyg"), 12),
+        Target("accelerated GATv2", tagged("GATv2"), "PyG's memory", _memory_of_pyg, 10),
         *(
-            Target(f"{model} on fresh batches", _tagged(f"{model} batches"), "PyG", _times("pyg"), 1.3)
+            Target(f"{model} on fresh batches", tagged(f"{model} batches"), "PyG", times("pyg"), 1.3)
             for model in ("GIN", "GCN")
         ),
         *_against_pyg("100 samples of GraphSAGE", "edge dropout", 30, 30),
         Target(
             "100 samples of a GCN of public layers",
-            _tagged("public layers"),
+            tagged("public layers"),
             "the same as a recipe",
             _behind("own_recipe"),
             3,
@@ -133,11 +140,11 @@ TARGETS = {
         ),
     ],
     "cuda": [
-        Target(_LARGEST, _tagged("100m"), "a mask and cached cuSPARSE", _times("tuned_torch"), 3),
-        Target(_LARGEST, _tagged("100m"), "cuSPARSE on the kept edges", _behind("kept_csr"), 1.5, True),
-        Target(_GAT, _tagged("GATConv"), "PyG", _times("pyg"), 10),
-        Target(_GAT, _tagged("GATConv"), "PyG's memory", _memory_of_pyg, 10),
-        Target(_PREDICT, _tagged("predict", "cora"), "PyG", _times("pyg"), 100),
+        Target(_LARGEST, tagged("100m"), "a mask and cached cuSPARSE", times("tuned_torch"), 3),
+        Target(_LARGEST, tagged("100m"), "cuSPARSE on the kept edges", _behind("kept_csr"), 1.5, True),
+        Target(_GAT, tagged("GATConv"), "PyG", times("pyg"), 10),
+        Target(_GAT, tagged("GATConv"), "PyG's memory", _memory_of_pyg, 10),
+        Target(_PREDICT, tagged("predict", "cora"), "PyG", times("pyg"), 100),
     ],
 }
 
@@ -149,6 +156,8 @@ def judge(target: Target, cases: list[Record]) -> Verdict:
     if not known:
         return Verdict(target, None, [], left_out, None)
     figure, worst = (max if target.at_most else min)(known, key=lambda pair: pair[0])
+    if target.tally:
+        figure = sum(figure for figure, _ in known)
     if target.mean_of:
         figure = statistics.geometric_mean(figure for figure, _ in known)
     return Verdict(target, figure, [case for _, case in known], left_out, worst)

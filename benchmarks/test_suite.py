@@ -23,7 +23,7 @@ def test_case(
     if isinstance(case.source, graphs.Real) and not case.source.present:
         pytest.skip(f"needs {case.source.name} under GRAPHUQ_DATA")
     chosen, seconds, gigabytes = map(pytestconfig.getoption, ("peers", "seconds", "memory"))
-    peers = [peer for peer in case.peers if chosen is None or peer in chosen]
+    peers = [peer for peer in case.peers_on(device.type) if chosen is None or peer in chosen]
     if case.peers and not any(map(installed, peers)):
         pytest.skip("has no chosen peer to be checked against")
     workload = case.workload(graphs.load(case.source, device), **case.options)

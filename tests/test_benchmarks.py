@@ -1,14 +1,15 @@
 """The benchmark suite runs, its checks bite, and its figures are right. No speed is asserted."""
 
 import os
-import shutil
 import subprocess
 import sys
+import weakref
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 from torch.autograd import DeviceType
@@ -16,11 +17,12 @@ from torch.autograd.profiler_util import FunctionEvent
 from torch.testing import assert_close
 
 import graphuq as gq
-from benchmarks import graphs, kernel_time, render, tables, targets, timing
+from benchmarks import graphs, headline, kernel_time, machine, render, tables, targets, timing
 from benchmarks.cases import SUITES
-from benchmarks.measure import measure
+from benchmarks.measure import installed, measure
+from benchmarks.peers import dgl
 from benchmarks.peers.models import MODELS
-from benchmarks.records import NAMES, Results
+from benchmarks.records import NAMES, OWN_MODELS, Results
 from benchmarks.workloads import Accelerated, Aggregation, CapturedFit, EdgeDropout, FreshBatches
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the suite reads /proc")
@@ -40,6 +42,10 @@ def record(graph="cora", target=None, width=16, drops=True, **seconds):
     return described | {"target": target, "drops": drops, "note": None, "contenders": contenders}
 
 
+def old_machine():
+    return Results.read(ROOT / "tests/fixtures/benchmarks-v1.json").machine
+
+
 @pytest.mark.slow
 def test_the_smoke_suite_runs_and_is_published(tmp_path):
     file, page = tmp_path / "results.json", tmp_path / "docs/benchmarks.md"
@@ -54,6 +60,7 @@ def test_the_smoke_suite_runs_and_is_published(tmp_path):
 
     results = Results.read(file)
     assert torch.__version__.startswith(results.machine["torch"])
+    assert {"commit", "dirty"} <= results.machine.keys() and bool(results.machine["dgl"]) == installed("dgl")
     works = {case.work for case in SUITES["full"] if "cpu" in case.devices}
     assert {case["work"] for case in results.cases.values()} == works
     for case in SUITES["smoke"]:
@@ -65,30 +72,101 @@ def test_the_smoke_suite_runs_and_is_published(tmp_path):
     text = page.read_text(encoding="utf-8")
     assert text.startswith("before\n") and text.endswith("\nafter\n") and "stale" not in text
     assert "### Where we lose" in text and "Nothing has been timed on a GPU" in text
-    assert "tuned torch" in page.with_name("benchmarks-cpu.svg").read_text(encoding="utf-8")
-    main, own = (
-        Results.read(tmp_path / f"benchmarks/results/{name}.json") for name in ("cpu", "cpu-own-models")
-    )
-    assert main.cases | own.cases == results.cases and len(own.cases) == 4
+    drawn = page.with_name("benchmarks-cpu.svg").read_text(encoding="utf-8")
+    assert "tuned torch" in drawn and "PyG with CSR" in drawn and ("DGL" in drawn) == installed("dgl")
+    assert Results.read(tmp_path / "benchmarks/results/cpu.json").cases == results.cases
 
 
-def test_users_models_are_published_without_the_other_tables_and_with_their_own_machine(tmp_path):
-    shutil.copytree(ROOT / "benchmarks/results", folder := tmp_path / "benchmarks/results")
+def test_one_run_publishes_everything_and_leads_with_each_peers_best(tmp_path):
     (page := tmp_path / "docs/benchmarks.md").parent.mkdir()
     page.write_text(f"{render.START}{render.END}", encoding="utf-8")
-    before = {name: (folder / name).read_bytes() for name in ("cpu.json", "cpu.md")}
-    machine = Results.read(folder / "cpu.json").machine
+    seconds = {"embedding_bag": 3.0, "pyg_csr": 5.0, "dgl": 7.0, "own_one_block": 0.4}
     cases = {
-        case.name: record(**dict.fromkeys(case.peers, 5.0), graphuq=1.0) | case.description
-        for case in SUITES["own-models"]
+        case.name: record(**{peer: seconds.get(peer, 9.0) for peer in case.peers}, graphuq=1.0)
+        | case.description
+        for case in SUITES["full"]
+        if "cpu" in case.devices
     }
-    render.publish(Results(machine | {"cpu": "an abacus"}, cases), tmp_path)
-    assert before == {name: (folder / name).read_bytes() for name in before}
-    old, _, new = page.read_text(encoding="utf-8").partition("## Models of your own")
-    assert machine["cpu"] in old and "abacus" not in old and "GraphSAGE" not in old
-    assert "abacus" in new and "not measured" not in new
-    rows = [row for row in cells(new.split("\n\n")[2]) if row["work"] == "accelerated GIN"]
-    assert [(row["measured"], row["met"]) for row in rows] == [("5.00×", "**no**"), ("5.00×", "yes")]
+    render.publish(Results(old_machine() | {"commit": "0123456789abcdef", "dirty": True}, cases), tmp_path)
+    text = page.read_text(encoding="utf-8").partition("## On a GPU")[0]
+    assert "commit `0123456789`, with uncommitted changes." in text and "not measured" not in text
+    main, aims, _, own = (cells(part) for part in text.split("\n\n") if part.startswith("|"))
+    assert len(main) == len(headline.MAIN) - 1 and len(own) == len(headline.OWN)  # all but the GPU's row
+    for row in main:
+        best_pyg = "9.00×" if "GATConv" in row["work"] else "5.00×"
+        usual_pyg = "" if row["graph"] == graphs.DENSE.name else "9.00×"
+        assert list(row.values())[2:] == ["3.00×", best_pyg, "7.00×", usual_pyg]
+    verdicts = {row["work"]: (row["measured"], row["met"]) for row in aims}
+    assert verdicts["`aggregate`, drop 0"] == ("3.00×", "yes")
+    assert verdicts["`aggregate`, 8 blocks"] == ("2.50×", "**no**")
+    assert verdicts["cases lost by more than 3%"] == ("0", "yes")
+    assert "## Targets for models of your own" in (tmp_path / "benchmarks/results/cpu.md").read_text("utf-8")
+
+
+def test_the_usual_pyg_never_passes_for_its_best():
+    (row,) = cells(tables.glance([record(target="predict", graphuq=1.0, pyg=300.0)], headline.MAIN))
+    assert row["the usual PyG"] == "300×" and "PyG at its best" not in row
+
+
+def test_a_loss_counts_from_3_percent():
+    cases = [record(graphuq=ours, dgl=1.0, pyg=5.0, own_one_block=0.1) for ours in (0.5, 1.02, 1.04, 2.0)]
+    (row,) = cells(tables.targets([*cases, record(graphuq=1.0)], "cpu", only_measured=True))
+    assert (row["on"], row["aim"], row["measured"], row["met"]) == ("4 cases", "0", "2", "**no**")
+
+
+@pytest.mark.filterwarnings("ignore:Sparse")
+@pytest.mark.parametrize("peer", ["pyg_csr", "dgl"])
+@pytest.mark.parametrize(("drop", "backward"), [(0, False), (0, True), (0.5, False), (0.5, True)])
+def test_a_library_agrees_on_a_directed_graph_from_a_file(peer, drop, backward, tmp_path, monkeypatch):
+    if not installed(peer):
+        pytest.skip("needs `make bench-dgl`")
+    links = np.random.default_rng(0).random((50, 50)) < 0.1
+    np.savez(tmp_path / "web.npz", indptr=np.r_[0, links.sum(1).cumsum()], indices=links.nonzero()[1])
+    monkeypatch.setenv("GRAPHUQ_DATA", str(tmp_path))
+    data = graphs.Links("web", file="web.npz").load(CPU)
+    assert data.graph.edge_index.tolist() == np.stack(links.nonzero()).tolist()
+    workload = Aggregation(data, width=8, drop=drop, backward=backward)
+    workload.check(peer, workload.prepare(peer))
+
+
+@pytest.mark.skipif(not installed("dgl"), reason="needs `make bench-dgl`")
+@pytest.mark.parametrize("kind", ["sym", "row", "any"])
+def test_dgl_takes_its_unweighted_sum_wherever_the_weights_allow(kind, monkeypatch):
+    graph = graphs.load(graphs.TINY, CPU).graph
+    (source, target), weight = graphs.normalized_edges(graph, "sym" if kind == "any" else kind)
+    weight = torch.rand_like(weight) if kind == "any" else weight
+    x, sums, unweighted = torch.randn(graph.num_nodes, 4), [], dgl._sum
+    monkeypatch.setattr(dgl, "_sum", lambda *arguments: sums.append(1) or unweighted(*arguments))
+    out = dgl.DglMatrix(target, source, weight, (len(x), len(x)), backward=False).dropped(x)
+    assert_close(out, torch.zeros_like(x).index_add_(0, target, weight[:, None] * x[source]))
+    assert bool(sums) == (kind != "any")
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not installed("dgl"), reason="needs `make bench-dgl`")
+def test_dgl_starts_in_silence_and_leaves_the_home_folder_alone(tmp_path):
+    command = [sys.executable, "-c", "from benchmarks.peers import dgl; dgl._dgl()"]
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("DGL")}
+    done = subprocess.run(command, cwd=ROOT, env=environment | {"HOME": str(tmp_path)}, capture_output=True)
+    assert (done.returncode, done.stdout, done.stderr, list(tmp_path.iterdir())) == (0, b"", b"", [])
+
+
+def test_one_block_is_a_yardstick_in_the_same_race():
+    data = graphs.Unclustered("small", 300, 6000).load(CPU)
+    assert (data.graph.num_edges, data.num_classes) == (6000, 1)
+    workload = Aggregation(data, width=64, drop=0.5, blocks=8)
+    assert "seconds" in measure(Rounds(), workload, ["own_one_block"], 0, 1e12)["own_one_block"]
+    with pytest.raises(AssertionError, match="strays"):
+        workload.check("own_one_block", lambda: [gq.ops.aggregate(workload.graph, workload.x, drop=0.9)])
+
+
+def test_a_graph_that_is_forgotten_is_freed():
+    graph = graphs.load(graphs.Generated("small", 50, 100), CPU).graph
+    held = [weakref.ref(graph), weakref.ref(graphs.normalized_edges(graph)[0])]
+    del graph
+    assert all(reference() is not None for reference in held)
+    graphs.forget()
+    assert all(reference() is None for reference in held)
 
 
 def test_the_quick_suite_leaves_users_models_out():
@@ -135,13 +213,19 @@ def test_cases_are_distinct_and_their_peers_known(suite):
 
 @pytest.mark.parametrize(
     ("suite", "part"),
-    [("full", "cpu"), ("own-models", "cpu-own-models"), ("full", "cuda"), ("headline", "cuda")],
+    [
+        ("full", "cpu"),
+        ("own-models", OWN_MODELS),
+        ("full", OWN_MODELS),
+        ("full", "cuda"),
+        ("headline", "cuda"),
+    ],
 )
 def test_a_suite_measures_every_target(suite, part):
     cases = [
         record(**dict.fromkeys(("graphuq", *case.peers), 1.0)) | case.description
         for case in SUITES[suite]
-        if part.split("-")[0] in case.devices
+        if ("cpu" if part == OWN_MODELS else part) in case.devices
     ]
     assert all(targets.judge(target, cases).met is not None for target in targets.TARGETS[part])
 
@@ -207,10 +291,12 @@ def test_a_mean_says_what_it_covers_and_losses_are_shown():
         record("a", "aggregate", 64, graphuq=1.0, tuned_torch=8.0, pyg=80.0),
         record("b", "aggregate", 256, graphuq=1.0, tuned_torch=2.0, pyg="does not fit in memory"),
     ]
-    tuned, _, pyg, best = tables.targets(cases, "cpu", only_measured=True).splitlines()[2:]
-    assert "2.00×" in tuned and "3 of 12: width 16, 64 on a; width 256 on b" in tuned
-    assert "40.0×" in pyg and "2 of 12: width 16, 64 on a " in pyg and "yes" not in pyg
-    assert "0.500×" in best and "**no**" in best
+    mean, lost = cells(tables.targets(cases, "cpu", only_measured=True))
+    assert (mean["measured"], mean["met"]) == ("2.00×", "")
+    assert mean["on"].endswith("3 of 12: width 16, 64 on a; width 256 on b")
+    assert (lost["measured"], lost["met"]) == ("1", "**no**")
+    assert "the usual PyG" not in tables.glance(cases, headline.MAIN)  # which lacks a case
+    assert cells(tables.glance(cases[:2], headline.MAIN))[0]["the usual PyG"] == "40.0×"
     assert "1 of the 3 cases" in (losses := tables.losses(cases)) and "tuned torch  | 2.00×" in losses
     assert "too big" in tables.times(cases)
 
@@ -223,8 +309,33 @@ def test_reruns_replace_their_cases_on_the_same_machine_only():
         first.merged(Results({"threads": 4}, rerun))
 
 
-def test_results_of_format_1_are_read():
-    results = Results.read(ROOT / "tests/fixtures/benchmarks-v1.json")
+@pytest.mark.parametrize("earlier", [{"commit": "a", "dirty": False}, {"commit": "b", "dirty": True}, {}])
+def test_results_of_other_code_do_not_merge(earlier):
+    with pytest.raises(ValueError, match=r"differ in (commit|dirty)"):
+        Results(earlier).merged(Results({"commit": "b", "dirty": False}))
+
+
+def test_the_commit_is_recorded_and_publishing_does_not_make_it_dirty(tmp_path):
+    def git(*arguments):
+        author = "-c", "user.name=test", "-c", "user.email=test@example.org", "-c", "commit.gpgsign=false"
+        return subprocess.check_output(["git", *author, *arguments], cwd=tmp_path, text=True).strip()
+
+    assert machine.checkout(tmp_path) == {"commit": None, "dirty": None}
+    (tmp_path / "docs").mkdir()
+    for name in ("code.py", "docs/benchmarks.md"):
+        (tmp_path / name).touch()
+    for arguments in (["init"], ["add", "."], ["commit", "-m", "Start"]):
+        git(*arguments)
+    (tmp_path / "docs/benchmarks.md").write_text("published", encoding="utf-8")
+    assert machine.checkout(tmp_path) == {"commit": git("rev-parse", "HEAD"), "dirty": False}
+    (tmp_path / "code.py").write_text("changed", encoding="utf-8")
+    assert machine.checkout(tmp_path)["dirty"]
+    assert machine.checkout(tmp_path / "docs")["commit"] is None  # as for a copy inside another repository
+
+
+@pytest.mark.parametrize("file", ["benchmarks-v1.json", "stored-v2/results.json"])
+def test_results_of_earlier_releases_are_read(file):
+    results = Results.read(ROOT / "tests/fixtures" / file)
     page = render.full_page(results)
     assert "generated-tiny" in page and "kernel time" not in page.lower() and "stand" not in page
 
@@ -241,8 +352,7 @@ def test_a_stand_in_is_called_one_wherever_it_appears(page, monkeypatch):
         case.name: record(**dict.fromkeys(case.peers, 1.0), graphuq=2.0) | case.on_this_machine().description
         for case in SUITES["headline"]
     }
-    machine = Results.read(ROOT / "tests/fixtures/benchmarks-v1.json").machine | {"device": "cuda"}
-    text = page(Results(machine, cases))
+    text = page(Results(old_machine() | {"device": "cuda"}, cases))
     assert "stand in for these real ones: cora, amazon-computers." in text
     rows = [line for line in text.splitlines() if "GATConv" in line]
     assert rows and all("a generated stand-in for amazon-computers" in row for row in rows)

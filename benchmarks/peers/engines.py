@@ -1,4 +1,4 @@
-"""The sparse products that tuned torch can run on, and the peers that they make."""
+"""The sparse products that tuned torch can run on."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,29 +8,26 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
+from .matrix import Matrix, csr_tensor
+
 Product = Callable[[Tensor, Tensor, Tensor | None, Tensor], Tensor]  # of offsets, columns, values and x
 
 
-def csr_tensor(offsets: Tensor, columns: Tensor, values: Tensor, width: int) -> Tensor:
-    shape = len(offsets) - 1, width
-    return torch.sparse_csr_tensor(offsets, columns, values, shape, check_invariants=False)
-
-
-def _by_csr(offsets: Tensor, columns: Tensor, values: Tensor | None, x: Tensor) -> Tensor:
+def by_csr(offsets: Tensor, columns: Tensor, values: Tensor | None, x: Tensor) -> Tensor:
     """MKL or cuSPARSE. `matrix @ x` would zero the result first."""
     assert values is not None
     out = x.new_empty(len(offsets) - 1, x.shape[1])
     return torch.addmm(out, csr_tensor(offsets, columns, values, len(x)), x, beta=0, out=out)
 
 
-def _by_bags(offsets: Tensor, columns: Tensor, values: Tensor | None, x: Tensor) -> Tensor:
+def by_bags(offsets: Tensor, columns: Tensor, values: Tensor | None, x: Tensor) -> Tensor:
     # Given a table that asks for gradients, it would also list each entry's bag.
     return embedding_bag(
         columns, x.detach(), offsets, mode="sum", per_sample_weights=values, include_last_offset=True
     )
 
 
-def _by_torch_sparse(offsets: Tensor, columns: Tensor, values: Tensor | None, x: Tensor) -> Tensor:
+def by_torch_sparse(offsets: Tensor, columns: Tensor, values: Tensor | None, x: Tensor) -> Tensor:
     from torch_sparse import SparseTensor  # type: ignore
 
     shape = len(offsets) - 1, len(x)
@@ -38,7 +35,7 @@ def _by_torch_sparse(offsets: Tensor, columns: Tensor, values: Tensor | None, x:
     return matrix @ x.detach()
 
 
-def _by_torch_scatter(offsets: Tensor, columns: Tensor, values: Tensor | None, x: Tensor) -> Tensor:
+def by_torch_scatter(offsets: Tensor, columns: Tensor, values: Tensor | None, x: Tensor) -> Tensor:
     from torch_scatter import segment_sum_csr  # type: ignore
 
     assert values is not None
@@ -46,18 +43,19 @@ def _by_torch_scatter(offsets: Tensor, columns: Tensor, values: Tensor | None, x
 
 
 # `torch.compile` refuses sparse tensors, but can call an operator that hides them.
-_by_hidden_csr = torch.library.custom_op("peers::csr_product", _by_csr, mutates_args=())
-_by_hidden_csr.register_fake(lambda offsets, _, __, x: x.new_empty(offsets.shape[0] - 1, x.shape[1]))
+by_hidden_csr = torch.library.custom_op("peers::csr_product", by_csr, mutates_args=())
+by_hidden_csr.register_fake(lambda offsets, _, __, x: x.new_empty(offsets.shape[0] - 1, x.shape[1]))
 
 
 @dataclass(frozen=True)
 class Engine:
-    product: Product
+    product: Product = by_csr
     # cuSPARSE reads half the bytes of int64, which MKL would convert on every call.
     index: torch.dtype = torch.int32
     # Dropped entries are removed, not multiplied by 0, where that spares this many columns per entry.
     compacts_from: float | None = None
     compile_options: dict[str, Any] | None = None  # None is eager
+    library: Callable[..., Matrix] | None = None  # another library's matrix, in place of all of the above
 
     def finish(self, function: Callable[..., Any], dynamic: bool = False) -> Callable[..., Any]:
         """The function as this peer runs it."""
@@ -66,20 +64,4 @@ class Engine:
         return torch.compile(function, fullgraph=True, dynamic=dynamic, options=self.compile_options)
 
 
-CSR, BAGS = Engine(_by_csr), Engine(_by_bags)
-
-
-def engines(device: torch.device) -> dict[str, Engine]:
-    """By peer. Those that may choose take `embedding_bag` on the CPU and cuSPARSE on a GPU."""
-    on_cpu = device.type == "cpu"
-    return {
-        "tuned_torch": CSR,
-        "embedding_bag": BAGS,
-        "compacted": Engine(_by_bags if on_cpu else _by_csr, compacts_from=0),
-        # On the CPU, Inductor's own generator takes twice as long as `torch.rand`.
-        "compiled": Engine(
-            _by_bags if on_cpu else _by_hidden_csr, compile_options={"fallback_random": on_cpu}
-        ),
-        "torch_sparse": Engine(_by_torch_sparse, torch.int64, compacts_from=8),
-        "torch_scatter": Engine(_by_torch_scatter, torch.int64, compacts_from=2),
-    }
+CSR, BAGS = Engine(by_csr), Engine(by_bags)

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from . import tuned
 from .formulas import by_block
+from .matrix import Matrix
 
 RelaxedProduct = Callable[..., Tensor]  # of x, keep_logit and temperature
 
@@ -23,12 +23,12 @@ class Layer(torch.nn.Module):
         self.lin = torch.nn.Linear(inputs, outputs)
         self.log_shapes = torch.nn.Parameter(torch.zeros(2))
 
-    def forward(self, x: Tensor | tuned.Matrix) -> Tensor:
+    def forward(self, x: Tensor | Matrix) -> Tensor:
         a, b = self.log_shapes.exp()
         keep = (1 - torch.rand((), device=a.device) ** (1 / b)) ** (1 / a)
         product = partial(self.product, keep_logit=keep.logit(eps=1e-6))
-        if isinstance(x, tuned.Matrix):  # sparse features, at the first layer
-            return product(tuned.dropped_product(x, self.lin.weight.t().contiguous())) + self.lin.bias
+        if isinstance(x, Matrix):  # sparse features, at the first layer
+            return product(x.dropped(self.lin.weight.t().contiguous())) + self.lin.bias
         if self.blocks * self.lin.out_features > self.lin.in_features:  # aggregate the fewer columns
             return self.lin(by_block(product, x, self.blocks))
         parts = zip(x.tensor_split(self.blocks, 1), self.lin.weight.tensor_split(self.blocks, 1), strict=True)
@@ -55,5 +55,5 @@ class Network(torch.nn.Module):
         for layer in self.layers[1:]:
             self.stack.extend([torch.nn.ReLU(inplace=True), layer])
 
-    def forward(self, x: Tensor | tuned.Matrix) -> Tensor:
+    def forward(self, x: Tensor | Matrix) -> Tensor:
         return self.stack(x)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch_geometric import nn as pyg  # type: ignore[import-untyped]
 
-from .engines import csr_tensor
+from .matrix import csr_tensor, offsets_of
 
 _HEADS, _STEPS = 8, 10
 
@@ -54,5 +54,4 @@ MODELS: dict[str, Callable[..., torch.nn.Module]] = {
 def adjacency(edge_index: Tensor, nodes: int) -> Tensor:
     """PyG's `adj_t`, of edges that are sorted by target."""
     source, target = edge_index
-    offsets = torch.searchsorted(target, torch.arange(nodes + 1, device=target.device))
-    return csr_tensor(offsets, source, torch.ones(len(source), device=source.device), nodes)
+    return csr_tensor(offsets_of(target, nodes), source, torch.ones(len(source), device=source.device), nodes)

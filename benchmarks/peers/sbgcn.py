@@ -160,7 +160,7 @@ class Tuned(Peer):
         return tuned.Gcn(self.features, self.graph, layers, self.recipe.dropout)
 
     def propagate(self, x: Tensor) -> Tensor:
-        return tuned.dropped_product(self.graph, x)
+        return self.graph.dropped(x)
 
     def sample(self, network: Any, count: int) -> Tensor:
         return network.sample(count)

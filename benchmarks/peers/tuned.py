@@ -7,8 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .engines import Engine, csr_tensor
+from .engines import Engine
 from .formulas import concrete
+from .matrix import Matrix, csr_tensor, offsets_of
 
 
 def _nonzero(values: Tensor) -> Tensor:
@@ -22,8 +23,7 @@ class Csr:
 
     def __init__(self, rows: Tensor, columns: Tensor, num_rows: int, engine: Engine):
         """The entries come sorted by row."""
-        self.offsets = torch.searchsorted(rows, torch.arange(num_rows + 1, device=rows.device))
-        self.offsets, self.columns = self.offsets.to(engine.index), columns.to(engine.index)
+        self.offsets, self.columns = offsets_of(rows, num_rows).to(engine.index), columns.to(engine.index)
         self.engine = engine
 
     def times(self, values: Tensor | None, x: Tensor, drop: float = 0.0) -> Tensor:
@@ -37,7 +37,7 @@ class Csr:
         return self.engine.product(offsets, columns, values, x)
 
 
-class Matrix:
+class Cached(Matrix):
     """A sparse matrix, with its transpose if there is to be a backward pass."""
 
     def __init__(
@@ -47,7 +47,7 @@ class Matrix:
         values: Tensor,
         shape: Sequence[int],
         engine: Engine,
-        backward: bool = True,
+        backward: bool,
     ):
         self.csr, self.values = Csr(rows, columns, shape[0], engine), values
         if backward:
@@ -58,26 +58,45 @@ class Matrix:
     def transposed_times(self, values: Tensor, x: Tensor, drop: float = 0.0) -> Tensor:
         return self.transpose.times(values.index_select(0, self.order), x, drop)
 
+    def dropped(self, x: Tensor, drop: float = 0.0) -> Tensor:
+        if drop == 0:
+            return _Product.apply(self, x)
+        return _DroppedProduct.apply(self, kept(self.values.shape, drop, x.device).mul_(self.values), x, drop)
+
+    def learnt(self, values: Tensor, x: Tensor) -> Tensor:
+        return _LearntProduct.apply(self, values, x)
+
+    def relaxed(self, x: Tensor, keep_logit: Tensor, temperature: float) -> Tensor:
+        return _RelaxedProduct.apply(self, x.contiguous(), keep_logit, temperature)
+
+
+def _matrix(
+    rows: Tensor, columns: Tensor, values: Tensor, shape: Sequence[int], engine: Engine, backward: bool = True
+) -> Matrix:
+    if engine.library:
+        return engine.library(rows, columns, values, shape, backward)
+    return Cached(rows, columns, values, shape, engine, backward)
+
 
 def adjacency(
     edge_index: Tensor, weight: Tensor, num_nodes: int, engine: Engine, backward: bool = True
 ) -> Matrix:
     """The edges come sorted by target."""
-    return Matrix(edge_index[1], edge_index[0], weight, (num_nodes, num_nodes), engine, backward)
+    return _matrix(edge_index[1], edge_index[0], weight, (num_nodes, num_nodes), engine, backward)
 
 
 def sparse_features(x: Tensor, engine: Engine, drop: float) -> Matrix:
     """Rescaled for that much dropout."""
     entries = x.to_sparse_coo()
     nodes, features = entries.indices()
-    return Matrix(nodes, features, entries.values() / (1 - drop), x.shape, engine)
+    return _matrix(nodes, features, entries.values() / (1 - drop), x.shape, engine)
 
 
 class _Product(torch.autograd.Function):
     """torch's own backward pass would transpose the matrix each time."""
 
     @staticmethod
-    def forward(ctx: Any, matrix: Matrix, x: Tensor) -> Tensor:
+    def forward(ctx: Any, matrix: Cached, x: Tensor) -> Tensor:
         ctx.matrix = matrix
         return matrix.csr.times(matrix.values, x)
 
@@ -88,7 +107,7 @@ class _Product(torch.autograd.Function):
 
 class _DroppedProduct(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, matrix: Matrix, values: Tensor, x: Tensor, drop: float) -> Tensor:
+    def forward(ctx: Any, matrix: Cached, values: Tensor, x: Tensor, drop: float) -> Tensor:
         ctx.matrix, ctx.drop = matrix, drop
         ctx.save_for_backward(values)
         return matrix.csr.times(values, x, drop)
@@ -102,7 +121,7 @@ class _RelaxedProduct(torch.autograd.Function):
     """The rate's gradient takes one more sparse product, which is cheaper than a gradient per edge."""
 
     @staticmethod
-    def forward(ctx: Any, matrix: Matrix, x: Tensor, keep_logit: Tensor, temperature: float) -> Tensor:
+    def forward(ctx: Any, matrix: Cached, x: Tensor, keep_logit: Tensor, temperature: float) -> Tensor:
         gate = concrete(matrix.values.shape, keep_logit, temperature)
         values = gate * matrix.values
         ctx.matrix, ctx.temperature = matrix, temperature
@@ -130,7 +149,7 @@ _hidden_entry_dots.register_fake(lambda _, columns, grad, x: x.new_empty(columns
 
 class _LearntProduct(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, matrix: Matrix, values: Tensor, x: Tensor) -> Tensor:
+    def forward(ctx: Any, matrix: Cached, values: Tensor, x: Tensor) -> Tensor:
         ctx.matrix = matrix
         ctx.save_for_backward(values, x)
         return matrix.csr.times(values.detach(), x)
@@ -153,31 +172,13 @@ def dropout(x: Tensor, drop: float) -> Tensor:
     return x * kept(x.shape, drop, x.device).div_(1 - drop)
 
 
-def dropped_product(matrix: Matrix, x: Tensor, drop: float = 0.0) -> Tensor:
-    """Each entry is dropped with probability `drop`. Rescaling is cheaper once, in the cached values."""
-    if drop == 0:
-        return _Product.apply(matrix, x)
-    return _DroppedProduct.apply(
-        matrix, kept(matrix.values.shape, drop, x.device).mul_(matrix.values), x, drop
-    )
-
-
-def relaxed_product(matrix: Matrix, x: Tensor, keep_logit: Tensor, temperature: float) -> Tensor:
-    return _RelaxedProduct.apply(matrix, x.contiguous(), keep_logit, temperature)
-
-
-def learnt_product(matrix: Matrix, values: Tensor, x: Tensor) -> Tensor:
-    """Differentiable in the values too."""
-    return _LearntProduct.apply(matrix, values, x)
-
-
 class Attention:
     """Only scalars are stored per edge and head. The heads are the diagonal blocks of one matrix."""
 
     def __init__(self, edge_index: Tensor, num_nodes: int, heads: int, engine: Engine):
         """The edges come sorted by target, and every node has one."""
         self.source, self.target = edge_index
-        self.offsets = Csr(self.target, self.source, num_nodes, engine).offsets.long()
+        self.offsets = offsets_of(self.target, num_nodes)
         shifts = num_nodes * torch.arange(heads, device=edge_index.device)
         blocks = (edge_index.unsqueeze(1) + shifts.unsqueeze(1)).flatten(1)
         self.matrix = adjacency(blocks, torch.ones_like(blocks[0]), heads * num_nodes, engine)
@@ -190,7 +191,7 @@ class Attention:
         total = torch.zeros_like(peak).scatter_add_(0, self.target.unsqueeze(1).expand_as(weight), weight)
         if drop > 0:
             weight = weight * kept(weight.shape, drop, x.device)
-        out = learnt_product(self.matrix, weight.t().flatten(), x.transpose(0, 1).flatten(0, 1))
+        out = self.matrix.learnt(weight.t().flatten(), x.transpose(0, 1).flatten(0, 1))
         return out.unflatten(0, (x.shape[1], -1)).transpose(0, 1) / (total * (1 - drop)).unsqueeze(2)
 
 
@@ -207,16 +208,16 @@ class Gcn(torch.nn.Module):
     def forward(self) -> Tensor:
         drop = self.drop if self.training else 0.0
         first = self.weights[0] if self.training else self.weights[0] * (1 - self.drop)
-        hidden = self._convolve(0, dropped_product(self.features, first, drop))
+        hidden = self._convolve(0, self.features.dropped(first, drop))
         return self._convolve(1, dropout(hidden.relu(), drop) @ self.weights[1])
 
     def sample(self, count: int) -> Tensor:
         """[N, count, K]. The samples lie side by side, and so share their passes over the edges."""
         first, second = self.weights
-        messages = torch.stack([dropped_product(self.features, first, self.drop) for _ in range(count)], 1)
+        messages = torch.stack([self.features.dropped(first, self.drop) for _ in range(count)], 1)
         return self._convolve(1, dropout(self._convolve(0, messages).relu_(), self.drop) @ second)
 
     def _convolve(self, depth: int, messages: Tensor) -> Tensor:
-        out = dropped_product(self.graph, messages.flatten(1))
+        out = self.graph.dropped(messages.flatten(1))
         out = out.view_as(messages) if messages.dim() > 2 else out
         return out + self.biases[depth] if len(self.biases) else out

@@ -1,6 +1,6 @@
 """One sparse aggregation over a normalised graph: under hard masks, relaxed masks or learnt weights."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cached_property, partial
 
 from torch import Tensor
@@ -14,6 +14,7 @@ from graphuq_kernels.spec import LEVEL_BITS, Mask
 from ..graphs import normalized_edges
 from ..peers import engines, pyg, tuned
 from ..peers.formulas import by_block
+from ..peers.matrix import Matrix
 from .base import Operation, Run, assert_same, size
 
 _MOST_MESSAGES = 1 << 28  # floats. Beyond that a peer that stores them takes many seconds a call
@@ -24,13 +25,16 @@ class OnEdges(Operation):
     def __init__(self, data: gq.Dataset, backward: bool):
         super().__init__(data, backward)
         self.edge_index, self.weight = normalized_edges(data.graph)
+        self._rescaled: dict[float, Tensor] = {}  # the peers share them, which a large graph's memory needs
 
     @cached_property
     def graph(self) -> gq.Graph:
         return gq.Graph(self.edge_index, self.nodes, self.weight)
 
-    def matrix(self, engine: engines.Engine, drop: float = 0.0) -> tuned.Matrix:
-        return tuned.adjacency(self.edge_index, self.weight / (1 - drop), self.nodes, engine, self.backward)
+    def matrix(self, engine: engines.Engine, drop: float = 0.0) -> Matrix:
+        if drop not in self._rescaled:
+            self._rescaled[drop] = self.weight / (1 - drop)
+        return tuned.adjacency(self.edge_index, self._rescaled[drop], self.nodes, engine, self.backward)
 
     def masks(self, drop: float, blocks: int = 1) -> Iterable[Tensor]:
         return gq.ops.edge_mask(self.graph, drop=drop, blocks=blocks, seed=0).unbind(1) if drop else ()
@@ -40,14 +44,15 @@ class OnEdges(Operation):
         return 8 * len(self.weight) + 8 * self.nodes + 2 * size(x)
 
 
-def _dropped_blocks(matrix: tuned.Matrix, x: Tensor, drop: float, blocks: int) -> Tensor:
-    return by_block(partial(tuned.dropped_product, matrix, drop=drop), x, blocks)
+def _dropped_blocks(matrix: Matrix, x: Tensor, drop: float, blocks: int) -> Tensor:
+    return by_block(partial(matrix.dropped, drop=drop), x, blocks)
 
 
 class Aggregation(OnEdges):
     """Edges are dropped and the rest rescaled.
 
     The `kept_` contenders are yardsticks and not peers: they are handed the kept edges for nothing.
+    So is `own_one_block`, which is our own call with one mask for all columns.
     """
 
     def __init__(self, data: gq.Dataset, *, width: int, drop: float, blocks: int = 1, backward: bool = False):
@@ -68,6 +73,9 @@ class Aggregation(OnEdges):
     def pyg(self) -> Run:
         product = partial(pyg.dropped_product, self.edge_index, self.weight / (1 - self.drop), drop=self.drop)
         return self.passes(by_block, product, self.x, self.blocks)
+
+    def own_one_block(self) -> Run:
+        return self.passes(partial(gq.ops.aggregate, self.graph, self.x, drop=self.drop))
 
     @cached_property
     def _kept(self) -> Tensor:
@@ -129,14 +137,14 @@ class RelaxedAggregation(OnEdges):
         return ((levels(source, target, self._mask(seed=0))[:, 0] + 0.5) / 2**LEVEL_BITS).unbind(1)
 
     def tuned(self, engine: engines.Engine) -> Run:
-        product = self._with_rate(partial(tuned.relaxed_product, self.matrix(engine)))
+        product = self._with_rate(self.matrix(engine).relaxed)
         return self.passes(engine.finish(lambda: by_block(product, self.x, self.blocks)))
 
     def pyg(self) -> Run:
         product = self._with_rate(partial(pyg.relaxed_product, self.edge_index, self.weight))
         return self.passes(by_block, product, self.x, self.blocks)
 
-    def _with_rate(self, product: partial[Tensor]) -> partial[Tensor]:
+    def _with_rate(self, product: Callable[..., Tensor]) -> partial[Tensor]:
         return partial(product, keep_logit=self.keep_logit, temperature=self.TEMPERATURE)
 
 
@@ -152,7 +160,7 @@ class LearntAggregation(OnEdges):
         return gq.ops.aggregate(self.graph, self.x)
 
     def tuned(self, engine: engines.Engine) -> Run:
-        return self.passes(engine.finish(tuned.learnt_product), self.matrix(engine), self.weight, self.x)
+        return self.passes(engine.finish(self.matrix(engine).learnt), self.weight, self.x)
 
     def pyg(self) -> Run:
         return self.passes(pyg.weighted_sum, self.x, self.edge_index, self.weight)

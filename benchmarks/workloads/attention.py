@@ -6,7 +6,7 @@ from torch import Tensor
 
 import graphuq as gq
 
-from ..peers import pyg, tuned
+from ..peers import dgl, pyg, tuned
 from ..peers.engines import Engine
 from .aggregation import OnEdges
 from .base import Run, size
@@ -35,6 +35,9 @@ class Attention(OnEdges):
     def tuned(self, engine: Engine) -> Run:
         attend = tuned.Attention(self.edge_index, self.nodes, self.heads, engine)
         return self.passes(engine.finish(attend), *self.leaves, self.drop)
+
+    def dgl(self) -> Run:
+        return self.passes(dgl.Attention(self.edge_index, self.nodes), *self.leaves, self.drop)
 
     def pyg(self) -> Run:
         return self.passes(pyg.attend, self.edge_index, *self.leaves, self.drop)

@@ -11,7 +11,8 @@ from torch import Tensor
 
 import graphuq as gq
 
-from ..peers.engines import Engine, engines
+from ..peers.catalogue import engines
+from ..peers.engines import Engine
 
 Run = Callable[[], Any]
 
@@ -88,7 +89,7 @@ class Operation(Passes):
 
     def check(self, peer: str, run: Run) -> None:
         ours = self.passes(self.ours, 0)()
-        if peer == "compiled" and self.drops:  # its draws cannot be replaced
+        if peer in ("compiled", "own_one_block") and self.drops:  # its draws cannot be replaced
             return assert_same_scatter(run(), self.passes(self.ours, 1)(), ours)
         with drawing(self.draws(peer)):
             theirs = run()
@@ -98,16 +99,19 @@ class Operation(Passes):
 @contextlib.contextmanager
 def drawing(uniforms: Iterable[Tensor]) -> Iterator[None]:
     """Makes torch draw these, so that the very code that is timed runs under a given mask."""
-    given = [uniform.to(torch.float32, copy=True) for uniform in uniforms]
+    given = list(uniforms)
     if not given:
         yield
         return
 
+    def rand(*_: Any, **__: Any) -> Tensor:
+        return given.pop(0).to(torch.float32, copy=True)  # one at a time, as a large graph's are large
+
     def dropout(x: Tensor, p: float, training: bool = True) -> Tensor:
-        return x * (given.pop(0) >= p) / (1 - p)
+        return x * (rand() >= p) / (1 - p)
 
     with (
-        mock.patch("torch.rand", lambda *_, **__: given.pop(0)),
+        mock.patch("torch.rand", rand),
         mock.patch("torch.nn.functional.dropout", dropout),
     ):
         yield

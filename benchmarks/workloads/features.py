@@ -83,7 +83,7 @@ class SparseInput(Operation):
 
     def tuned(self, engine: Engine) -> Run:
         matrix = tuned.sparse_features(self.x, engine, self.drop)
-        return self.passes(engine.finish(tuned.dropped_product), matrix, self.rows, self.drop)
+        return self.passes(engine.finish(matrix.dropped), self.rows, self.drop)
 
     def pyg(self) -> Run:
         dense = self.x.to_dense()

@@ -57,7 +57,7 @@ class GdcStep(Workload):
 
     def tuned(self, engine: Engine) -> Run:
         matrix = tuned.adjacency(*normalized_edges(self.data.graph, "row"), self.nodes, engine)
-        return self._peer(partial(tuned.relaxed_product, matrix), engine)
+        return self._peer(matrix.relaxed, engine)
 
     def pyg(self) -> Run:
         return self._peer(partial(pyg.relaxed_product, *normalized_edges(self.data.graph, "row")))

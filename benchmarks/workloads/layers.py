@@ -11,7 +11,7 @@ from torch.nn.functional import linear
 
 import graphuq as gq
 
-from ..peers import pyg, tuned
+from ..peers import dgl, pyg, tuned
 from ..peers.engines import Engine
 from .aggregation import OnEdges
 from .base import Run
@@ -54,7 +54,7 @@ class GdcLayer(_Layer):
         return self.masks(self.drop, self.blocks)
 
     def tuned(self, engine: Engine) -> Run:
-        product = partial(tuned.dropped_product, self.matrix(engine, self.drop), drop=self.drop)
+        product = partial(self.matrix(engine, self.drop).dropped, drop=self.drop)
         return self.passes(engine.finish(self._convolve), product)
 
     def pyg(self) -> Run:
@@ -96,14 +96,17 @@ class GatLayer(_Layer):
         return [gq.ops.edge_mask(self.graph, drop=self.drop, blocks=self.conv.heads, seed=0)]
 
     def tuned(self, engine: Engine) -> Run:
-        conv, attend = self.conv, tuned.Attention(self.edge_index, self.nodes, self.conv.heads, engine)
+        attend = tuned.Attention(self.edge_index, self.nodes, self.conv.heads, engine)
+        return self.passes(engine.finish(self._convolve), attend)
 
-        def forward() -> Tensor:
-            messages = conv.lin(self.x).unflatten(1, (conv.heads, -1))
-            source_score, target_score = ((messages * a).sum(2) for a in (conv.att_src, conv.att_dst))
-            return attend(messages, source_score, target_score, self.drop).flatten(1) + conv.bias
+    def dgl(self) -> Run:
+        return self.passes(self._convolve, dgl.Attention(self.edge_index, self.nodes))
 
-        return self.passes(engine.finish(forward))
+    def _convolve(self, attend: Callable[..., Tensor]) -> Tensor:
+        conv = self.conv
+        messages = conv.lin(self.x).unflatten(1, (conv.heads, -1))
+        source_score, target_score = ((messages * a).sum(2) for a in (conv.att_src, conv.att_dst))
+        return attend(messages, source_score, target_score, self.drop).flatten(1) + conv.bias
 
     def pyg(self) -> Run:
         """With the loops added beforehand, as ours are."""

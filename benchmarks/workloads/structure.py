@@ -143,7 +143,7 @@ class Prior(OnEdges):
         return gq.gkde_prior(self.data.graph, self.labelled, self.labels, self.classes)
 
     def tuned(self, engine: Engine) -> Run:
-        propagate = partial(tuned.dropped_product, self.matrix(engine))
+        propagate = self.matrix(engine).dropped
         return self.passes(
             formulas.gkde_prior, propagate, self.labelled, self.labels, (self.nodes, self.classes)
         )
