@@ -4,6 +4,7 @@
 // is summed in registers.
 #include <numeric>
 #include <optional>
+#include <utility>
 
 #include "kept_edges.h"
 
@@ -30,72 +31,86 @@ class Aggregation {
     // Adjacent samples are just more columns.
     const bool flat = x_.sample_stride == x_.width;
     const int64_t samples = flat ? 1 : x_.samples, width = flat ? x_.samples * x_.width : x_.width;
-    for_each_batch([&](const Batch&, const EdgeList<T, 1>& edges, T* const* outs) {
+    const auto add = [&](const Batch&, const EdgeList<T, 1>& edges, const Places& outs) {
       for (int64_t sample = 0; sample < samples; ++sample) {
         gather(edges, x_.at(0, sample), x_.row_stride, 0, width, Store{outs, sample * width});
       }
-    });
+    };
+    for_each_batch(add, [](const Hub&) {});
   }
 
   template <class Gate>
   void masked(const GraphuqMask& mask) const {
-    drawn<1, Gate>(mask, [](const Batch&, int64_t, Store store) { return store; });
+    drawn<1, Gate>(mask, [](const Batch&, int64_t, Store store) { return store; }, [](const Hub&) {});
   }
 
   // Also Σ slope · weight · ⟨x[column], other[row]⟩: the keep logit's gradient, when x is the gradient
   // of the output and `other` was the input. It is summed per row, then over rows in order.
   double relaxed_with_slope(const GraphuqMask& mask, const Array<T>& other) const {
     std::vector<double> dots(csr_.rows + pieces_.slots());
-    drawn<2, RelaxedGate<T>>(mask, [&](const Batch& batch, int64_t sample, Store store) {
+    const auto make_emit = [&](const Batch& batch, int64_t sample, Store store) {
       return [&, sample, store](int segment, int64_t column, const Vec<T>* sums, int lanes) {
         const Piece& piece = batch.pieces[segment];
         store(segment, column, sums, lanes);
-        dots[piece.cut ? csr_.rows + piece.cut : piece.row] +=
+        dots[piece.slot ? csr_.rows + piece.slot : piece.row] +=
             sum_lanes(sums[1] * load(other.at(piece.row, sample) + column, lanes));
       };
+    };
+    drawn<2, RelaxedGate<T>>(mask, make_emit, [&](const Hub& hub) {
+      hub.for_each_tail(
+          [&](const Piece& tail) { dots[hub.row] += std::exchange(dots[csr_.rows + tail.slot], 0); });
     });
     return std::accumulate(dots.begin(), dots.end(), 0.0);
   }
 
  private:
+  // Where each piece's sums go, and its row's, which a merge may be about to read.
+  struct Places {
+    T *pieces[Batch::kMostPieces], *rows[Batch::kMostPieces];
+  };
+
   struct Store {
-    T* const* outs;
+    const Places& places;
     int64_t offset;
 
     GRAPHUQ_INLINE void operator()(int segment, int64_t column, const Vec<T>* sums, int lanes) const {
-      store(outs[segment] + offset + column, sums[0], lanes);
+      store(places.pieces[segment] + offset + column, sums[0], lanes);
+      __builtin_prefetch(places.rows[segment] + offset + column);
     }
   };
 
-  // Calls body(batch, its edges, where each piece's sums go), and then merges the hubs.
-  template <class Body>
-  void for_each_batch(Body&& body) const {
-    lists_.for_each([&](const Batch& batch, const EdgeList<T, 1>& edges) {
-      T* outs[Batch::kMostPieces];
-      for (int piece = 0; piece < batch.count; ++piece) outs[piece] = out_.of(batch.pieces[piece]);
+  // Calls body(batch, its edges, where each piece's sums go). Those are merged here, and others by `merge`.
+  template <class Body, class Merge>
+  void for_each_batch(Body&& body, Merge&& merge) const {
+    const auto take = [&](const Batch& batch, const EdgeList<T, 1>& edges) {
+      Places outs;
+      for (int piece = 0; piece < batch.count; ++piece) {
+        outs.pieces[piece] = out_.of(batch.pieces[piece]);
+        outs.rows[piece] = out_.of_row(batch.pieces[piece].row);
+      }
       body(batch, edges, outs);
-    });
-    pieces_.for_each_hub([&](const Hub& hub) { out_.merge(hub); });
+    };
+    lists_.for_each(take, [&](const Hub& hub) { out_.merge(hub), merge(hub); });
   }
 
   // make_emit(batch, sample, store) says what becomes of the sums.
-  template <int Sums, class Gate, class MakeEmit>
-  void drawn(const GraphuqMask& mask, MakeEmit&& make_emit) const {
+  template <int Sums, class Gate, class MakeEmit, class Merge>
+  void drawn(const GraphuqMask& mask, MakeEmit&& make_emit, Merge&& merge) const {
     const Draws draws(mask);
     const SampleGates<Gate> gates(mask, x_.samples);
     const Blocks blocks(x_.width, mask.blocks);
     constexpr bool kIsHard = std::is_same_v<Gate, HardGate<T>>;
-    std::optional<BlockLanes> narrow;
-    if (kIsHard && blocks.count() >= 4 && blocks.begin(1) <= kLanes) narrow.emplace(blocks);
+    std::optional<NarrowBlocks> narrow;
+    if (kIsHard && NarrowBlocks::suit(blocks)) narrow.emplace(blocks);
     const bool shares_rows = x_.sample_stride == 0 && gates.are_alike() && blocks.count() == 1 &&
                              !mask.keep_loops && x_.width % kLanes == 0;
 
-    for_each_batch([&](const Batch& batch, const EdgeList<T, 1>& edges, T* const* outs) {
+    const auto add = [&](const Batch& batch, const EdgeList<T, 1>& edges, const Places& outs) {
       DrawnBatch<T, Sums> drawn(edges, batch, draws, mask.keep_loops);
       int64_t sample = 0;
       if constexpr (std::is_same_v<Gate, HardGate<float>>) {
         for (; shares_rows && sample + kLanes <= x_.samples; sample += kLanes) {
-          drawn.gather_samples(sample, gates[0], x_.data, x_.row_stride, x_.width, outs);
+          drawn.gather_samples(sample, gates[0], x_.data, x_.row_stride, x_.width, outs.pieces);
         }
       }
       for (; sample < x_.samples; ++sample) {
@@ -108,13 +123,16 @@ class Aggregation {
                    blocks.begin(block + 1), emit);
           }
         } else if constexpr (kIsHard) {
-          for_each_tile<T, 8>(0, x_.width, [&](auto vectors, int64_t first, int last_lanes) {
-            drawn.template gather_narrow<vectors()>(*narrow, sample, gate, x, x_.row_stride, first,
-                                                    last_lanes, emit);
+          narrow->for_each_stretch([&](int64_t begin, int64_t end) {
+            for_each_tile<T, kRegisters / 4>(begin, end, [&](auto vectors, int64_t first, int last_lanes) {
+              drawn.template gather_narrow<vectors()>(*narrow, sample, gate, x, x_.row_stride, first,
+                                                      last_lanes, emit);
+            });
           });
         }
       }
-    });
+    };
+    for_each_batch(add, merge);
   }
 
   const GraphuqCsr& csr_;

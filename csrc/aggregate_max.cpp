@@ -43,7 +43,8 @@ void fold(const EdgeList<T, 1> list, int64_t begin, int64_t end, const Request r
       decltype(start(0, 0, 0)) states[kVectors];
       each_vector([&](int vector, auto... columns) { states[vector] = start(segment, columns...); });
       for (const int last = list.ends[segment]; edge < last; ++edge) {
-        if (list.prefetch) request(list.columns[edge + kPrefetchEdges], first);
+        list.request_edges(edge);
+        if (list.reach != Reach::kNear) request(list.columns[edge + kPrefetchEdges / 2], first);
         const int64_t node = list.columns[edge];
         each_vector([&](int vector, auto... columns) { step(states[vector], node, columns...); });
       }
@@ -61,7 +62,7 @@ class Maximum {
       : x_(x),
         mask_(mask),
         threads_(call.threads),
-        edges_(csr.offsets[csr.rows]),
+        edges_(count_edges(csr)),
         blocks_(x.width, mask ? mask->blocks : 1),
         pieces_(csr, call.threads),
         lists_(csr, pieces_, x_),
@@ -70,14 +71,7 @@ class Maximum {
         out_(pieces_, static_cast<T*>(out), x.samples * x.width),
         ties_(pieces_, static_cast<T*>(ties), CountsTies ? x.samples * x.width : 0) {}
 
-  void run() const {
-    suits_slabs() ? reduce_slabs() : reduce(x_, blocks_, 0);
-    pieces_.for_each_hub([&](const Hub& hub) {
-      for (int64_t sample = 0; sample < x_.samples; ++sample) {
-        for (int64_t block = 0; block < blocks_.count(); ++block) merge(hub, sample, block);
-      }
-    });
-  }
+  void run() const { suits_slabs() ? reduce_slabs() : reduce(x_, blocks_, 0); }
 
  private:
   static constexpr int64_t kSlabWidth = 256 / sizeof(T), kCacheBytes = 8 << 20;
@@ -122,24 +116,30 @@ class Maximum {
             put(peak, batch.pieces[segment], offset + column, lanes);
           });
     };
-    lists_.for_each_kept(mask_, blocks, each);
+    lists_.for_each_kept(mask_, blocks, each, [&](const Hub& hub) {
+      for (int64_t sample = 0, run = 0; sample < x_.samples; ++sample) {
+        const int64_t offset = sample * x_.width + first;
+        for (int64_t block = 0; block < blocks.count(); ++block)
+          merge(hub, run++, offset + blocks.begin(block), offset + blocks.begin(block + 1));
+      }
+    });
   }
 
-  // The 0 of a piece that kept no edge must not win.
-  void merge(const Hub& hub, int64_t sample, int64_t block) const {
-    const int64_t first = sample * x_.width, end = first + blocks_.begin(block + 1);
-    for (int64_t column = first + blocks_.begin(block); column < end; column += kLanes) {
+  // The columns [begin, end) of one sample and block. The 0 of a piece that kept no edge must not win.
+  void merge(const Hub& hub, int64_t run, int64_t begin, int64_t end) const {
+    bool has_edges = false;
+    for (int64_t column = begin; column < end; column += kLanes) {
       const int lanes = lanes_for(end - column);
       Peak<double> peak;
-      bool has_edges = false;
       hub.for_each_piece([&](const Piece& piece) {
-        if (is_empty_.of(piece)[sample * blocks_.count() + block]) return;
+        if (is_empty_.of(piece)[run]) return;
         const auto of = [&](auto& rows) { return convert<double>(load(rows.of(piece) + column, lanes)); };
         CountsTies ? peak.count_and_raise(of(out_), of(ties_)) : peak.raise(of(out_));
         has_edges = true;
       });
       if (has_edges) put({convert<T>(peak.value), convert<T>(peak.reached)}, hub.head(), column, lanes);
     }
+    is_empty_.of(hub.head())[run] = !has_edges;
   }
 
   GRAPHUQ_INLINE void put(const Peak<T>& peak, const Piece& piece, int64_t column, int lanes) const {
@@ -188,8 +188,9 @@ void max_backward(GraphuqCall call, const GraphuqCsr& csr, const Array<T> x, con
           store(sums.of(batch.pieces[segment]) + sample * x.width + column, claim.sum, lanes);
         });
   };
-  EdgeLists<T>(csr, pieces, out).for_each_kept(mask, blocks, collect);
-  pieces.for_each_hub([&](const Hub& hub) { sums.merge(hub); });
+  EdgeLists<T>(csr, pieces, out).for_each_kept(mask, blocks, collect, [&](const Hub& hub) {
+    sums.merge(hub);
+  });
 }
 
 }  // namespace

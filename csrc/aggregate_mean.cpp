@@ -27,9 +27,7 @@ void aggregate_mean(GraphuqCall call, const GraphuqCsr& csr, const Array<T> x, c
              store(outs[segment] + column, sums[0] * shares[segment], lanes);
            });
   };
-  EdgeLists<T>(csr, pieces, x).for_each_kept(mask, blocks, average);
-
-  pieces.for_each_hub([&](const Hub& hub) {
+  EdgeLists<T>(csr, pieces, x).for_each_kept(mask, blocks, average, [&](const Hub& hub) {
     for (int64_t sample = 0, run = 0; sample < x.samples; ++sample) {
       for (int64_t block = 0, first = sample * x.width; block < blocks.count(); ++block, ++run) {
         merge_means(means, hub, first + blocks.begin(block), first + blocks.begin(block + 1),

@@ -10,7 +10,7 @@
 #include <limits>
 #include <vector>
 
-#include "softmax.h"
+#include "one_head.h"
 
 namespace graphuq {
 namespace {
@@ -22,6 +22,7 @@ class Attention {
  public:
   Attention(GraphuqCall call, const GraphuqAttention& arguments, const GraphuqMask* mask)
       : threads_(call.threads),
+        sources_(arguments.sources),
         heads_(arguments.heads),
         depth_(arguments.depth),
         width_(heads_ * depth_),
@@ -33,22 +34,23 @@ class Attention {
         peak_(static_cast<T*>(arguments.peak)),
         total_(static_cast<T*>(arguments.total)),
         mask_(mask),
-        head_of_(kLanes * depth_),
+        head_of_(heads_of_columns(depth_)),
         packed_(threads_, kStatistics * kPackedSize),
         slope_sums_(threads_, kLanes * depth_) {
-    for (size_t column = 0; column < head_of_.size(); ++column) head_of_[column] = column / depth_;
     for (int64_t head = 0; head < heads_; head += kLanes)
       groups_.emplace_back(head, lanes_for(heads_ - head), depth_);
   }
 
   void forward(const GraphuqCsr& csr) const {
+    if (heads_ == 1)
+      return one_head(csr, x_, sources_, false).forward(source_score_, target_score_, out_, peak_, total_);
     const Pieces pieces(csr, threads_);
-    const RowSums<T> out(pieces, out_, width_), peak(pieces, peak_, heads_), total(pieces, total_, heads_);
+    const Softmaxes<T> results(pieces, out_, peak_, total_, heads_, depth_);
     const HeadGates<T> gates(mask_, heads_, false);
 
-    for_each_group(pieces, [&](const Piece& piece, const HeadGroup& group, int thread) {
+    const auto attend = [&](const Piece& piece, const HeadGroup& group, int thread) {
       const int32_t* sources = csr.columns + piece.begin;
-      const int count = int(piece.end - piece.begin);
+      const int count = piece.length();
       T* coefficients = packed_[thread];
       group.template pack<1>(source_score_, heads_, sources, count, coefficients, 0);
 
@@ -68,16 +70,16 @@ class Attention {
         store(coefficients + at, weight * gate);
       });
       sum = group.reduce(sum, std::plus<>());
-      store(peak.of(piece) + group.first_head, highest, group.heads);
-      store(total.of(piece) + group.first_head, sum, group.heads);
+      store(results.peak.of(piece) + group.first_head, highest, group.heads);
+      store(results.total.of(piece) + group.first_head, sum, group.heads);
 
       const V share = sum == 0 ? V{} : 1 / sum;
-      gather<1>(sources, count, coefficients, x_, group,
-                [&](int64_t column, const V* sums, Ints head, int lanes) {
-                  store(out.of(piece) + group.first_column + column, sums[0] * permute(share, head), lanes);
-                });
-    });
-    pieces.for_each_hub([&](const Hub& hub) { merge_softmax(out, peak, total, hub, heads_, depth_); });
+      gather<1>(
+          sources, count, coefficients, x_, group, [&](int64_t column, const V* sums, Ints head, int lanes) {
+            store(results.out.of(piece) + group.first_column + column, sums[0] * permute(share, head), lanes);
+          });
+    };
+    for_each_group(pieces, attend, [&](const Hub& hub) { results.merge(hub); });
   }
 
   // With a = softmax, ℓ′ the leaky ReLU's slope and δ[t] = ⟨grad[t], out[t]⟩, an edge's raw score has the
@@ -98,19 +100,27 @@ class Attention {
         }
       }
     });
+    if (heads_ == 1) {
+      one_head(csr, x_, sources_, false)
+          .template backward<false>(source_score_, targets, grad, nullptr, grad_target_score);
+      return one_head(transpose, grad, csr.rows, true)
+          .template backward<true>(source_score_, targets, x_, grad_x, grad_source_score);
+    }
     backward_pass<false>(csr, x_, grad, targets, nullptr, grad_target_score);
     backward_pass<true>(transpose, grad, x_, targets, grad_x, grad_source_score);
   }
 
  private:
-  // What the backward pass needs of a target, [H] each. Side by side, an edge misses the cache once for all.
-  enum Statistic { kScore, kPeak, kShare, kExpected, kStatistics };
+  OneHead<T> one_head(const GraphuqCsr& csr, const T* gathered, int64_t rows, bool transposed) const {
+    return {csr, threads_, gathered, rows, depth_, slope_, mask_, transposed};
+  }
 
-  template <class Body>
-  void for_each_group(const Pieces& pieces, Body&& body) const {
-    pieces.for_each(32.0 + 4 * ceil_div(width_, kLanes), [&](const Piece& piece, int thread) {
+  template <class Body, class Merge>
+  void for_each_group(const Pieces& pieces, Body&& body, Merge&& merge) const {
+    const auto each = [&](const Piece& piece, int thread) {
       for (const HeadGroup group : groups_) body(piece, group, thread);
-    });
+    };
+    pieces.for_each(32.0 + 4 * ceil_div(width_, kLanes), each, merge);
   }
 
   // Prefetches the start of the rows of one vector's edges.
@@ -168,9 +178,9 @@ class Attention {
     const RowSums<T> to_x(pieces, grad_x, Transposed ? width_ : 0), to_score(pieces, grad_score, heads_);
     const HeadGates<T> gates(mask_, heads_, Transposed);
 
-    for_each_group(pieces, [&](const Piece& piece, const HeadGroup& group, int thread) {
+    const auto go_back = [&](const Piece& piece, const HeadGroup& group, int thread) {
       const int32_t* columns = csr.columns + piece.begin;
-      const int count = int(piece.end - piece.begin);
+      const int count = piece.length();
       T *packed = packed_[thread], *slope_sums = slope_sums_[thread];
       V own_source{}, own_target[kStatistics] = {};
       if constexpr (Transposed) {
@@ -208,15 +218,15 @@ class Attention {
         to_score.of(piece)[group.first_head + head] =
             dot(slope_sums + head * depth_, own + head * depth_, depth_) - baseline[head];
       }
-    });
-    pieces.for_each_hub([&](const Hub& hub) {
+    };
+    for_each_group(pieces, go_back, [&](const Hub& hub) {
       to_x.merge(hub);
       to_score.merge(hub);
     });
   }
 
   int threads_;
-  int64_t heads_, depth_, width_;
+  int64_t sources_, heads_, depth_, width_;
   T slope_;
   const T *x_, *source_score_, *target_score_;
   T *out_, *peak_, *total_;

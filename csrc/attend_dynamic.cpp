@@ -75,11 +75,11 @@ class DynamicAttention {
 
   void forward(const GraphuqCsr& csr) const {
     const Pieces pieces(csr, threads_);
-    const RowSums<T> out(pieces, out_, width_), peak(pieces, peak_, heads_), total(pieces, total_, heads_);
+    const Softmaxes<T> results(pieces, out_, peak_, total_, heads_, depth_);
     const HeadGates<T> gates(mask_, heads_, false), edge_gates(edge_mask_, heads_, false);
     const Scratch<T> source = interleaved(source_, sources_);
 
-    for_each_walk(csr, pieces, [&](const Walk& walk, int thread) {
+    const auto attend = [&](const Walk& walk, int thread) {
       const auto& [piece, group, columns, count, readable] = walk;
       T *coefficients = packed_[thread], *mixed = sums_[thread], *own = mixed + stride_;
       const T* others = source[0] + group.offset;
@@ -100,13 +100,13 @@ class DynamicAttention {
         store(coefficients + at, weight * gate);
       });
       sum = group.reduce(sum, std::plus<>());
-      store(peak.of(piece) + group.first_head, highest, group.heads);
-      store(total.of(piece) + group.first_head, sum, group.heads);
+      store(results.peak.of(piece) + group.first_head, highest, group.heads);
+      store(results.total.of(piece) + group.first_head, sum, group.heads);
 
       mix(walk, coefficients, others, sum == 0 ? V{} : 1 / sum, mixed);
-      group.separate(mixed, out.of(piece));
-    });
-    pieces.for_each_hub([&](const Hub& hub) { merge_softmax(out, peak, total, hub, heads_, depth_); });
+      group.separate(mixed, results.out.of(piece));
+    };
+    for_each_walk(csr, pieces, attend, [&](const Hub& hub) { results.merge(hub); });
   }
 
   // With a = softmax and δ[t] = ⟨grad[t], out[t]⟩, a score's gradient is a (gate · ⟨grad[t], source[s]⟩ −
@@ -186,14 +186,15 @@ class DynamicAttention {
     return result;
   }
 
-  template <class Body>
-  void for_each_walk(const GraphuqCsr& csr, const Pieces& pieces, Body&& body) const {
-    pieces.for_each(32.0 + 8 * stride_ / kLanes, [&](const Piece& piece, int thread) {
-      const int count = int(piece.end - piece.begin);
-      const int readable = int(std::min<int64_t>(count + kAhead, csr.offsets[csr.rows] - piece.begin));
+  template <class Body, class Merge>
+  void for_each_walk(const GraphuqCsr& csr, const Pieces& pieces, Body&& body, Merge&& merge) const {
+    const auto each = [&](const Piece& piece, int thread) {
+      const int count = piece.length();
+      const int readable = int(std::min<int64_t>(count + kAhead, count_edges(csr) - piece.begin));
       for (const Group& group : groups_)
         body(Walk{piece, group, csr.columns + piece.begin, count, readable}, thread);
-    });
+    };
+    pieces.for_each(32.0 + 8 * stride_ / kLanes, each, merge);
   }
 
   // Leaves each edge's scores packed and, if it `Aligns`, its ⟨grad[t], source[s]⟩ as well. Both ends add the
@@ -282,7 +283,7 @@ class DynamicAttention {
     const RowSums<T> pulled(pieces, pulls, width_), sent(pieces, to_sent, Transposed ? width_ : 0);
     const HeadGates<T> gates(mask_, heads_, Transposed), edge_gates(edge_mask_, heads_, Transposed);
 
-    for_each_walk(csr, pieces, [&](const Walk& walk, int thread) {
+    const auto go_back = [&](const Walk& walk, int thread) {
       const auto& [piece, group, columns, count, readable] = walk;
       T *scores = packed_[thread], *alignments = scores + kPackedSize, *packed = alignments + kPackedSize;
       const Ends own = rows + (piece.row * stride_ + group.offset), others = ends + group.offset;
@@ -317,8 +318,8 @@ class DynamicAttention {
         mix(walk, alignments, others.grad, splat(T(1)), sums);
         group.separate(sums, sent.of(piece));
       }
-    });
-    pieces.for_each_hub([&](const Hub& hub) {
+    };
+    for_each_walk(csr, pieces, go_back, [&](const Hub& hub) {
       pulled.merge(hub);
       sent.merge(hub);
     });

@@ -21,34 +21,31 @@ class Blocks {
   int64_t count_, narrow_, wider_;
 };
 
-// Which blocks meet each vector of columns, and in which lanes.
-class BlockLanes {
+// Blocks no wider than a vector, in stretches of columns that meet at most a vector of them.
+class NarrowBlocks {
  public:
-  explicit BlockLanes(const Blocks& blocks) {
-    for (int64_t block = 0; block < blocks.count(); ++block) {
-      for (int64_t column = blocks.begin(block); column < blocks.begin(block + 1); ++column) {
-        if (column % kLanes == 0) starts_.push_back(parts_.size());
-        if (column % kLanes == 0 || column == blocks.begin(block)) parts_.push_back({block, 0});
-        parts_.back().lanes |= 1 << column % kLanes;
-      }
-    }
-    starts_.push_back(parts_.size());
+  static bool suit(const Blocks& blocks) { return blocks.count() >= 4 && blocks.begin(1) <= kLanes; }
+
+  explicit NarrowBlocks(const Blocks& blocks) : width_(blocks.begin(blocks.count())) {
+    for (int64_t block = 0; block < blocks.count(); ++block) block_of_.resize(blocks.begin(block + 1), block);
+    block_of_.resize(round_up(width_, kLanes), block_of_.back());
+    const int64_t narrowest = width_ / blocks.count(), most = (kLanes - 1) * narrowest + 1;
+    stretch_ = blocks.count() <= kLanes ? width_ : most / kLanes * kLanes;
   }
 
-  // Calls body(block, a bit per lane).
+  // Calls body(begin, end).
   template <class Body>
-  GRAPHUQ_INLINE void for_each_in(int64_t vector, Body&& body) const {
-    for (size_t part = starts_[vector]; part < starts_[vector + 1]; ++part)
-      body(parts_[part].block, parts_[part].lanes);
+  GRAPHUQ_INLINE void for_each_stretch(Body&& body) const {
+    for (int64_t begin = 0; begin < width_; begin += stretch_)
+      body(begin, std::min(width_, begin + stretch_));
   }
+
+  // Of a vector of columns.
+  GRAPHUQ_INLINE Ints blocks_from(int64_t column) const { return load(&block_of_[column]); }
 
  private:
-  struct Part {
-    int64_t block;
-    uint16_t lanes;
-  };
-  std::vector<Part> parts_;
-  std::vector<size_t> starts_;
+  int64_t width_, stretch_;
+  std::vector<int32_t> block_of_;
 };
 
 }  // namespace graphuq

@@ -30,7 +30,7 @@ inline uint64_t mix64(uint64_t word) {
 // An edge's code is row_code + column_code; its draw for one sample and block is level(code + salt).
 class Draws {
  public:
-  explicit Draws(const GraphuqMask& mask) : mask_(mask), flip_(mask.antithetic ? kLevels - 1 : 0) {
+  explicit Draws(const GraphuqMask& mask) : mask_(mask), flip_(mask.antithetic ? ~0u : 0) {
     const uint64_t state = mix64(mix64(mask.seed + kGolden) + mask.stream);
     offset_ = uint32_t(mix64(state + kGolden));
     column_ = {uint32_t(mask.first_source), uint32_t(state), ~0u};
@@ -63,7 +63,12 @@ class Draws {
     return salt(first_sample, 0) + Words(lane_index()) * (salt(1, 0) - salt(0, 0));
   }
 
-  GRAPHUQ_INLINE Ints level(Words salted) const { return Ints(mix32(salted) >> (32 - kLevelBits)) ^ flip_; }
+  // Of the blocks from `first_block`, one per lane.
+  GRAPHUQ_INLINE Words block_salts(int64_t sample, int64_t first_block) const {
+    return salt(sample, first_block) + Words(lane_index()) * (salt(0, 1) - salt(0, 0));
+  }
+
+  GRAPHUQ_INLINE Ints level(Words salted) const { return Ints((mix32(salted) ^ flip_) >> (32 - kLevelBits)); }
 
  private:
   struct End {
@@ -71,8 +76,7 @@ class Draws {
   };
   GraphuqMask mask_;
   End row_, column_;
-  uint32_t offset_;
-  int32_t flip_;
+  uint32_t offset_, flip_;
 };
 
 // Bernoulli: an edge is kept, times `scale`, where its level reaches `threshold`.
@@ -101,20 +105,21 @@ class RelaxedGate {
   // From a gradient to the keep logit.
   double to_drop(double gradient) const { return gradient / (drop_ * (drop_ - 1)); }
 
-  GRAPHUQ_INLINE Vec<T> value(Ints level) const { return logistic(level).sigmoid; }
+  GRAPHUQ_INLINE Vec<T> value(Ints level) const { return Logistic<Vec<T>>(logit(odds(level))).sigmoid; }
+
+  // The steps of that, for a loop each: one loop would wait on so long a chain.
+  static GRAPHUQ_INLINE Vec<T> odds(Ints level) {
+    const Vec<T> scaled = convert<T>(level) + T(0.5);  // u · 2²³
+    return scaled / (T(kLevels) - scaled);
+  }
+  GRAPHUQ_INLINE Vec<T> logit(Vec<T> odds) const { return (keep_logit_ + log(odds)) * sharpness_; }
 
   // The value's derivative by the keep logit.
-  GRAPHUQ_INLINE Vec<T> slope(Ints level) const {
-    const auto gate = logistic(level);
+  GRAPHUQ_INLINE Vec<T> slope(const Logistic<Vec<T>>& gate) const {
     return gate.sigmoid * gate.complement * sharpness_;
   }
 
  private:
-  GRAPHUQ_INLINE Logistic<Vec<T>> logistic(Ints level) const {
-    const Vec<T> scaled = convert<T>(level) + T(0.5);  // u · 2²³
-    return Logistic<Vec<T>>((keep_logit_ + log(scaled / (T(kLevels) - scaled))) * sharpness_);
-  }
-
   double drop_;
   T sharpness_, keep_logit_;
 };

@@ -38,25 +38,28 @@ class Dropout {
   // Writes the features [first, end) of `count` rows from `row`, where rows count samples and then nodes.
   GRAPHUQ_INLINE void apply(int64_t row, int64_t count, int64_t first, int64_t end, T* out,
                             int64_t stride) const {
+    constexpr std::true_type yes;
+    constexpr std::false_type no;
     const auto with_flags = [&](auto drawn, auto gated) {
-      x_.samples == 1 ? run<drawn(), gated(), true>(row, count, first, end, out, stride)
-                      : run<drawn(), gated(), false>(row, count, first, end, out, stride);
+      const auto run_as = [&](auto... flags) {
+        run<drawn(), gated(), flags()...>(row, count, first, end, out, stride);
+      };
+      const auto with_samples = [&](auto one) { standard_ || elu_ ? run_as(one, yes) : run_as(one, no); };
+      x_.samples == 1 ? with_samples(yes) : with_samples(no);
     };
-    const std::true_type yes;
-    const std::false_type no;
     if (draws_) return gated_ ? with_flags(yes, yes) : with_flags(yes, no);
     gated_ ? with_flags(no, yes) : with_flags(no, no);
   }
 
  private:
-  template <bool Drawn, bool Gated, bool OneSample>
+  template <bool Drawn, bool Gated, bool OneSample, bool Mapped>
   void run(int64_t row, int64_t count, int64_t first, int64_t end, T* out, int64_t stride) const {
     const Array<T> x = x_, active = active_;
     const std::optional<Draws> draws = draws_;
     const HardGate<T> gate = gate_;
     const uint32_t* codes = codes_.data();
-    const T* standard = standard_;
-    const bool elu = !Gated && elu_;
+    const T* standard = Mapped ? standard_ : nullptr;
+    const bool elu = Mapped && !Gated && elu_;
     const uint32_t salt_step = Drawn ? draws->salt(1, 0) - draws->salt(0, 0) : 0;
     for (int64_t node = row / x.samples, sample = row % x.samples; count > 0; ++node, sample = 0) {
       const int64_t samples = OneSample ? 1 : std::min(count, x.samples - sample);

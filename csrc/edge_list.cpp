@@ -1,5 +1,6 @@
-// Kernels over a plain list of edges: its grouping into rows, its mask, and the sum of its draws.
+// Kernels over a list of edges: its grouping into rows and tiles, its mask, and the sum of its draws.
 #include <atomic>
+#include <numeric>
 #include <utility>
 
 #include "draws.h"
@@ -57,6 +58,32 @@ void group(int threads, const int32_t* rows, const Value* values, int64_t edges,
   });
 }
 
+// The same within each row, whose edges go to as many streams as there are tiles.
+template <class Value>
+void tile(int threads, const GraphuqCsr& csr, const Value* values, int64_t sources, int64_t tiles,
+          int64_t* offsets, Value* tiled) {
+  const int64_t step = (tiles << 32) / std::max<int64_t>(sources, 1), bounds = csr.rows + 1;
+  const Scratch<int64_t> counters(threads, tiles);
+  // Calls visit(edge, its tile's counter) along each row, whose own counters are a column of `offsets`.
+  const auto for_each_edge = [&](auto&& visit) {
+    const double cycles_per_row = 4.0 * csr.offsets[csr.rows] / bounds + tiles;
+    for_each_run(csr.rows, cycles_per_row, threads, [&](int64_t begin, int64_t end, int thread) {
+      int64_t* own = counters[thread];
+      for (int64_t row = begin; row < end; ++row) {
+        for (int64_t tile = 0; tile < tiles; ++tile) own[tile] = offsets[tile * bounds + row + 1];
+        for (int64_t edge = csr.offsets[row], last = csr.offsets[row + 1]; edge < last; ++edge)
+          visit(edge, own[csr.columns[edge] * step >> 32]);
+        for (int64_t tile = 0; tile < tiles; ++tile) offsets[tile * bounds + row + 1] = own[tile];
+      }
+    });
+  };
+
+  std::fill_n(offsets, tiles * bounds, 0);
+  for_each_edge([](int64_t, int64_t& count) { ++count; });
+  std::exclusive_scan(offsets, offsets + tiles * bounds, offsets, int64_t{0});
+  for_each_edge([=](int64_t edge, int64_t& place) { tiled[place++] = values[edge]; });  // starts become ends
+}
+
 }  // namespace
 
 int graphuq_group_edges(GraphuqCall call, const int32_t* rows, const void* values, int64_t edges,
@@ -65,6 +92,15 @@ int graphuq_group_edges(GraphuqCall call, const int32_t* rows, const void* value
     using Value = std::conditional_t<sizeof zero == 8, int64_t, int32_t>;
     group(call.threads, rows, static_cast<const Value*>(values), edges, num_rows, offsets,
           fresh(static_cast<Value*>(grouped), edges));
+  });
+}
+
+int graphuq_tile_edges(GraphuqCall call, const GraphuqCsr* csr, const void* values, int64_t sources,
+                       int64_t tiles, int64_t* offsets, void* tiled) {
+  return launch(call, [&](auto zero) {
+    using Value = std::conditional_t<sizeof zero == 8, int64_t, int32_t>;
+    tile(call.threads, *csr, static_cast<const Value*>(values), sources, tiles, offsets,
+         fresh(static_cast<Value*>(tiled), csr->offsets[csr->rows]));
   });
 }
 

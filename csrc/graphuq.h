@@ -15,11 +15,11 @@ struct GraphuqCall {
 };
 
 struct GraphuqCsr {
-  const int64_t* offsets;  // [rows + 1]
+  const int64_t* offsets;  // [tiles, rows + 1]
   const int32_t* columns;
   const void* weights;    // null means ones
   const int32_t* visits;  // null, or every row once: the order in which to take them
-  int64_t rows;
+  int64_t rows, tiles;
 };
 
 // [rows, samples, width], with unit stride along the last axis. Strides count elements.
@@ -39,7 +39,7 @@ struct GraphuqMask {
 
 // The inputs and results of attention, all contiguous.
 struct GraphuqAttention {
-  int64_t heads, depth;
+  int64_t sources, heads, depth;
   double slope;
   const void *x, *source_score, *target_score;
   void *out, *peak, *total;
@@ -68,6 +68,9 @@ GRAPHUQ_API int graphuq_widest_instruction_set();
 // Its values are int32, or int64 where `wide`.
 GRAPHUQ_API int graphuq_group_edges(GraphuqCall, const int32_t* rows, const void* values, int64_t edges,
                                     int64_t num_rows, int64_t* offsets, void* grouped);
+// So are these.
+GRAPHUQ_API int graphuq_tile_edges(GraphuqCall, const GraphuqCsr*, const void* values, int64_t sources,
+                                   int64_t tiles, int64_t* offsets, void* tiled);
 GRAPHUQ_API int graphuq_edge_mask(GraphuqCall, const int32_t* source, const int32_t* target, int64_t edges,
                                   const GraphuqMask*, uint8_t* kept);
 GRAPHUQ_API int graphuq_draw_sum(GraphuqCall, const int32_t* source, const int32_t* target, int64_t edges,

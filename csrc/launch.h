@@ -40,6 +40,9 @@ struct Array {
         sample_stride(array.sample_stride) {}
 
   const T* at(int64_t row, int64_t sample) const { return data + row * row_stride + sample * sample_stride; }
+
+  // What a kernel reads of one row.
+  int64_t row_bytes() const { return (sample_stride ? samples : 1) * width * sizeof(T); }
 };
 
 // Asks for huge pages under a large array that is about to be written. Faulting in small ones takes about

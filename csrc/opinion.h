@@ -37,8 +37,9 @@ struct Opinion {
 
   Class* classes;
   int64_t count;
-  V log_strength, y;  // of S = Σα
-  V top, rest;        // the likeliest class, and the others' probability
+  V log_strength, y;   // of S = Σα
+  V top, rest;         // the likeliest class, and the others' probability
+  V log_total, share;  // log S/α and α/S, for the top class's α
 
   GRAPHUQ_INLINE Class* begin() const { return classes; }
   GRAPHUQ_INLINE Class* end() const { return classes + count; }
@@ -47,46 +48,51 @@ struct Opinion {
   GRAPHUQ_INLINE V complement(int64_t k) const { return top == T(k) ? rest : 1 - classes[k].prob; }
 
   GRAPHUQ_INLINE void from_log_evidence(const V* scores) {
+    read_log_evidence(scores), weigh_classes(), find_strength(), normalise();
+  }
+
+  // The steps of that, in order.
+  GRAPHUQ_INLINE void read_log_evidence(const V* scores) {
     for (Class& one : *this) {
       const V z = *scores++;
       const Logistic<V> logistic(z);
-      one.log_alpha = max(V{}, z) + log1p_small(logistic.decay);
+      one.log_alpha = max(V{}, z), one.prob = logistic.decay;
       one.y = logistic.complement;
       one.sigmoid = logistic.sigmoid;
     }
-    normalise();
+    for (Class& one : *this) one.log_alpha += log1p_small(one.prob);
+  }
+
+  // In place of the first step. Only the probabilities then mean anything.
+  GRAPHUQ_INLINE void read_logits(const V* scores) {
+    for (Class& one : *this) one.log_alpha = *scores++;
+  }
+
+  // The top class stays out of the sum, so that its log-probability keeps its distance from 0.
+  GRAPHUQ_INLINE void weigh_classes() {
+    V highest = classes[0].log_alpha, first{}, others{};
+    for (int64_t k = 1; k < count; ++k) {
+      first = classes[k].log_alpha > highest ? splat(T(k)) : first;
+      highest = max(classes[k].log_alpha, highest);
+    }
+    for (int64_t k = 0; k < count; ++k) {
+      Class& one = classes[k];
+      one.log_prob = max(splat(std::numeric_limits<T>::lowest()), one.log_alpha - highest);  // 0 · −∞ is NaN
+      one.prob = exp_nonpositive(one.log_prob);
+      others += first == T(k) ? one.log_prob : one.prob;  // which is 0 there, unless the peak is not finite
+    }
+    top = first, rest = others, log_strength = highest;
+  }
+
+  GRAPHUQ_INLINE void find_strength() {
+    log_total = log1p(rest), share = 1 / (1 + rest);
+    log_strength += log_total, rest *= share;
     y = exp_nonpositive(-log_strength);
   }
 
-  // Sets the probabilities alone.
-  GRAPHUQ_INLINE void from_logits(const V* scores) {
-    for (Class& one : *this) one.log_alpha = *scores++;
-    normalise();
-  }
-
- private:
-  // The top class stays out of the sum, so that its log-probability keeps its distance from 0.
   GRAPHUQ_INLINE void normalise() {
-    V peak = classes[0].log_alpha;
-    top = V{};
-    for (int64_t k = 1; k < count; ++k) {
-      top = classes[k].log_alpha > peak ? splat(T(k)) : top;
-      peak = max(classes[k].log_alpha, peak);
-    }
-    V others{};
-    for (int64_t k = 0; k < count; ++k) {
-      Class& one = classes[k];
-      one.log_prob = max(splat(std::numeric_limits<T>::lowest()), one.log_alpha - peak);  // 0 · −∞ is NaN
-      one.prob = exp_nonpositive(one.log_prob);
-      others += top == T(k) ? one.log_prob : one.prob;  // which is 0 there, unless the peak is not finite
-    }
-    const V log_total = log1p(others), share = 1 / (1 + others);
-    for (Class& one : *this) {
-      one.log_prob -= log_total;
-      one.prob *= share;
-    }
-    log_strength = peak + log_total;
-    rest = others * share;
+    const V shift = log_total, factor = share;
+    for (Class& one : *this) one.log_prob -= shift, one.prob *= factor;
   }
 };
 

@@ -25,6 +25,8 @@ constexpr int kLanes = 8, kRegisters = 16;
 constexpr int kLanes = 4, kRegisters = 16;
 #endif
 
+constexpr int kLineBytes = 64;  // of the caches
+
 template <class T>
 struct VectorOf {
   typedef T type __attribute__((vector_size(kLanes * sizeof(T))));
@@ -81,13 +83,14 @@ GRAPHUQ_INLINE V multiply_add(V a, V b, V c) {
   return a * b + c;
 }
 
-// The same in the lanes named by `bits`, and c in the others, whatever b holds there.
+// The same where level ≥ threshold, and c in the other lanes, whatever b holds there.
 template <class V>
-GRAPHUQ_INLINE V multiply_add_where(uint16_t bits, V a, V b, V c) {
+GRAPHUQ_INLINE V multiply_add_if_at_least(Ints level, Ints threshold, V a, V b, V c) {
 #if defined(__AVX512F__)
-  if constexpr (std::is_same_v<V, Vec<float>>) return _mm512_mask3_fmadd_ps(a, b, c, bits);
+  if constexpr (std::is_same_v<V, Vec<float>>)
+    return _mm512_mask3_fmadd_ps(a, b, c, _mm512_cmpge_epi32_mask(__m512i(level), __m512i(threshold)));
 #endif
-  return multiply_add(a, select(((splat(1) << lane_index()) & bits) == 0, V{}, b), c);
+  return multiply_add(a, select(threshold > level, V{}, b), c);
 }
 
 // Both return `b` where either is NaN.
@@ -165,6 +168,16 @@ GRAPHUQ_INLINE Vec<float> load(const Bfloat16* from, int count = kLanes) {
 #endif
 }
 
+// For a count of at most half the lanes. A masked load pays for each cache line that the whole vector meets.
+template <class T>
+GRAPHUQ_INLINE auto load_half(const T* from, int count) {
+#if defined(__AVX512F__)
+  if constexpr (std::is_same_v<T, float>)
+    return Vec<float>(_mm512_zextps256_ps512(_mm256_maskz_loadu_ps(__mmask8((1u << count) - 1), from)));
+#endif
+  return load(from, count);
+}
+
 template <class T>
 GRAPHUQ_INLINE void store(T* to, Vec<T> lanes, int count) {
 #if defined(__AVX512F__)
@@ -234,6 +247,21 @@ GRAPHUQ_INLINE void transpose(V (&square)[kLanes]) {
   }
 }
 
+// Lane i is the sum of vector i's lanes. Each round adds neighbouring lanes, and so fits two vectors into
+// one.
+template <class V>
+GRAPHUQ_INLINE V sum_each(V (&vectors)[kLanes]) {
+#pragma GCC unroll 4
+  for (int count = kLanes / 2; count > 0; count /= 2) {
+#pragma GCC unroll 8
+    for (int i = 0; i < count; ++i) {
+      const V low = vectors[2 * i], high = vectors[2 * i + 1];
+      vectors[i] = permute(low, high, 2 * lane_index()) + permute(low, high, 2 * lane_index() + 1);
+    }
+  }
+  return vectors[0];
+}
+
 // Column k of the `rows` ≤ kLanes rows at `from` becomes vector k, which ends in zeros. It may write up to
 // kLanes − 1 vectors past the last.
 template <class T>
@@ -295,6 +323,9 @@ GRAPHUQ_INLINE int count_bits(uint32_t bits) {
   if constexpr (kLanes == 4) return 0x4332322132212110 >> 4 * bits & 7;  // baseline x86 has no popcnt
   return __builtin_popcount(bits);
 }
+
+template <auto Value>
+constexpr std::integral_constant<decltype(Value), Value> constant;
 
 // Calls body(std::integral_constant<int, count>) for a count in [1, Most], so that it can size registers.
 template <int Most, class Body>

@@ -29,6 +29,13 @@ GRAPHUQ_INLINE T dot(const T* a, const T* b, int64_t count) {
   return sum_lanes(sum);
 }
 
+// The head of each column, in a vector of heads.
+inline std::vector<int32_t> heads_of_columns(int64_t depth) {
+  std::vector<int32_t> heads(kLanes * depth);
+  for (size_t column = 0; column < heads.size(); ++column) heads[column] = column / depth;
+  return heads;
+}
+
 // A hard mask whose blocks are the heads of one sample. With no mask, every gate is 1.
 template <class T>
 class HeadGates {
@@ -66,8 +73,7 @@ class HeadGates {
       }
       const Ints own = edges + edge % kLanes;
       const Vec<T> drawn = gate.value(draws.level(permute(codes, own) + salts));
-      body(edge, at, exists,
-           keep_loops ? select(permute(nodes, own) == loop, splat(T(1)), drawn) : drawn);
+      body(edge, at, exists, keep_loops ? select(permute(nodes, own) == loop, splat(T(1)), drawn) : drawn);
     });
   }
 
@@ -78,23 +84,60 @@ class HeadGates {
   std::vector<uint32_t> salts_;  // of each head
 };
 
-// Each piece holds a softmax of its own, or zeros if it kept no edge. Weighs them by their mass under the
-// row's peak.
+// Each piece's softmax: its weighted mean [H, D], and its peak score and its total under that, [H] each.
+// All three are zeros if it kept no edge.
 template <class T>
-void merge_softmax(const RowSums<T>& out, const RowSums<T>& peak, const RowSums<T>& total, const Hub& hub,
-                   int64_t heads, int64_t depth) {
-  for (int64_t head = 0; head < heads; ++head) {
-    const auto is_empty = [&](const Piece& piece) { return total.of(piece)[head] == 0; };
-    double highest = -std::numeric_limits<double>::infinity();
-    hub.for_each_piece([&](const Piece& piece) {
-      if (!is_empty(piece)) highest = std::max<double>(highest, peak.of(piece)[head]);
-    });
-    const double sum = merge_means(out, hub, head * depth, (head + 1) * depth, [&](const Piece& piece) {
-      return is_empty(piece) ? 0 : total.of(piece)[head] * std::exp(peak.of(piece)[head] - highest);
-    });
-    peak.of(hub.head())[head] = sum == 0 ? 0 : T(highest);
-    total.of(hub.head())[head] = T(sum);
+class Softmaxes {
+  using V = Vec<T>;
+
+ public:
+  Softmaxes(const Pieces& pieces, T* out, T* peak, T* total, int64_t heads, int64_t depth)
+      : out(pieces, out, heads * depth),
+        peak(pieces, peak, heads),
+        total(pieces, total, heads),
+        heads_(heads),
+        depth_(depth),
+        head_of_(heads_of_columns(depth)) {}
+
+  const RowSums<T> out, peak, total;
+
+  // Weighs the pieces by their mass under the hub's peak, a vector of heads at a time and in float64.
+  void merge(const Hub& hub) const {
+    for (int64_t head = 0; head < heads_; head += kLanes) {
+      const int heads = lanes_for(heads_ - head);
+      const auto of = [&](const RowSums<T>& rows, const Piece& piece) {
+        return load(rows.of(piece) + head, heads);
+      };
+      V highest = splat(std::numeric_limits<T>::lowest());
+      hub.for_each_piece([&](const Piece& piece) {
+        highest = of(total, piece) == 0 ? highest : max(highest, of(peak, piece));
+      });
+      Vec<double> sum{};
+      hub.for_each_piece([&](const Piece& piece) {
+        const V own = of(total, piece),
+                mass = own == 0 ? V{} : own * exp_nonpositive(of(peak, piece) - highest);
+        store(total.of(piece) + head, mass, heads);
+        sum += convert<double>(mass);
+      });
+      const V whole = convert<T>(sum), share = whole == 0 ? V{} : 1 / whole;
+      for (int64_t column = 0; column < heads * depth_; column += kLanes) {
+        const int64_t at = head * depth_ + column;
+        const int lanes = lanes_for(heads * depth_ - column);
+        Vec<double> mean{};
+        hub.for_each_piece([&](const Piece& piece) {
+          const V weight = permute(of(total, piece) * share, load(&head_of_[column]));
+          mean += convert<double>(weight * load(out.of(piece) + at, lanes));
+        });
+        store(out.of(hub.head()) + at, convert<T>(mean), lanes);
+      }
+      store(peak.of(hub.head()) + head, whole == 0 ? V{} : highest, heads);
+      store(total.of(hub.head()) + head, whole, heads);
+    }
   }
-}
+
+ private:
+  int64_t heads_, depth_;
+  std::vector<int32_t> head_of_;
+};
 
 }  // namespace graphuq

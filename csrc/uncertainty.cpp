@@ -9,6 +9,7 @@ namespace graphuq {
 namespace {
 
 enum Measure { kAleatoric, kVacuity, kDissonance, kDifferentialEntropy, kMeasures };
+constexpr int64_t kClassesAbreast = 64;
 
 template <class T>
 GRAPHUQ_INLINE Vec<T> entropy(const Opinion<T>& opinion) {
@@ -60,34 +61,52 @@ GRAPHUQ_INLINE Vec<T> differential_entropy(const Opinion<T>& opinion) {
 template <class T>
 void accumulate(int threads, const Array<T> scores, bool softmax, double* all_sums) {
   const int64_t count = scores.width, columns = count + kMeasures;
-  const Scratch<typename Opinion<T>::Class> classes(threads, count);
-  const Scratch<Conflict<T>> conflicts(threads, count);
-  const Scratch<Vec<double>> tile_sums(threads, columns);
   // A node's adjacent samples are transposed into the lanes together.
   const int64_t together = scores.sample_stride == count ? std::min<int64_t>(scores.samples, kLanes) : 1;
   const Scratch<Vec<T>> tile_scores(threads, together * count + kLanes);
+  // Each step of a sample is a long chain. So it is taken for several samples before the next, if they fit
+  // L1.
+  const int64_t abreast = std::clamp<int64_t>(kClassesAbreast / count, 1, together);
+  const Scratch<typename Opinion<T>::Class> classes(threads, abreast * count);
+  const Scratch<Conflict<T>> conflicts(threads, count);
+  const Scratch<Vec<double>> tile_sums(threads, columns);
 
   const auto add_run = [&](int64_t begin, int64_t end, int thread) {
-    Opinion<T> opinion{classes[thread], count};
+    Opinion<T> opinions[kLanes];
+    for (int64_t own = 0; own < abreast; ++own)
+      opinions[own] = Opinion<T>{classes[thread] + own * count, count};
     Vec<double>*sums = tile_sums[thread], *measures = sums + count;
+    const auto add_samples = [&](const Vec<T>* z, int64_t samples) {
+      const auto each = [&](auto&& step) {
+        for (int64_t own = 0; own < samples; ++own) step(opinions[own], z + own * count);
+      };
+      each([&](Opinion<T>& opinion, const Vec<T>* own) {
+        softmax ? opinion.read_logits(own) : opinion.read_log_evidence(own);
+      });
+      each([](Opinion<T>& opinion, auto) { opinion.weigh_classes(); });
+      each([](Opinion<T>& opinion, auto) { opinion.find_strength(); });
+      each([&](Opinion<T>& opinion, auto) {
+        opinion.normalise();
+        measures[kAleatoric] += convert<double>(entropy(opinion));
+        for (int64_t k = 0; k < count; ++k) sums[k] += convert<double>(opinion.classes[k].prob);
+      });
+      if (softmax) return;
+      each([&](Opinion<T>& opinion, auto) {
+        measures[kVacuity] += convert<double>(T(count) * opinion.y);
+        measures[kDifferentialEntropy] += convert<double>(differential_entropy(opinion));
+      });
+      each([&](Opinion<T>& opinion, auto) {
+        measures[kDissonance] += convert<double>(dissonance(opinion, conflicts[thread]));
+      });
+    };
     for (int64_t node = begin; node < end; node += kLanes) {
       const int lanes = lanes_for(end - node);
       std::fill_n(sums, columns, Vec<double>{});
       for (int64_t first = 0; first < scores.samples; first += together) {
-        const int64_t size = std::min(together, scores.samples - first) * count;
-        load_columns(scores.at(node, first), scores.row_stride, lanes, size, tile_scores[thread]);
-        for (const Vec<T>*z = tile_scores[thread], *last = z + size; z < last; z += count) {
-          if (softmax) {
-            opinion.from_logits(z);
-          } else {
-            opinion.from_log_evidence(z);
-            measures[kVacuity] += convert<double>(T(count) * opinion.y);
-            measures[kDissonance] += convert<double>(dissonance(opinion, conflicts[thread]));
-            measures[kDifferentialEntropy] += convert<double>(differential_entropy(opinion));
-          }
-          measures[kAleatoric] += convert<double>(entropy(opinion));
-          for (int64_t k = 0; k < count; ++k) sums[k] += convert<double>(opinion.classes[k].prob);
-        }
+        const int64_t samples = std::min(together, scores.samples - first);
+        load_columns(scores.at(node, first), scores.row_stride, lanes, samples * count, tile_scores[thread]);
+        for (int64_t sample = 0; sample < samples; sample += abreast)
+          add_samples(tile_scores[thread] + sample * count, std::min(abreast, samples - sample));
       }
       for (int lane = 0; lane < lanes; ++lane) {
         for (int64_t k = 0; k < columns; ++k) all_sums[(node + lane) * columns + k] += sums[k][lane];

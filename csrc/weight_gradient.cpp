@@ -2,54 +2,65 @@
 //
 // Traffic: one row of x and 8 bytes per edge; the row of grad stays in L1. A vector of edges is taken at
 // once, whatever their rows, so that their inner products share one reduction and their gates one draw.
-#include "blocks.h"
-#include "draws.h"
-#include "pieces.h"
+#include "kept_edges.h"
 
 namespace graphuq {
 namespace {
 
-// Lane i is the inner product of a[i] and b[i] over the columns [begin, end).
+// Lane i is the inner product of grad[rows[i]] and x[columns[i]] over the columns [begin, end).
 template <class T>
-GRAPHUQ_INLINE Vec<T> dots(const T* const* a, const T* const* b, int64_t begin, int64_t end) {
-  Vec<T> sums[kLanes] = {}, total{};
-  for (int64_t first = begin; first < end; first += kLanes) {
-    const int lanes = lanes_for(end - first);
+GRAPHUQ_INLINE Vec<T> dots(const T* grad, int64_t grad_stride, const int32_t* rows, const T* x,
+                           int64_t stride, const int32_t* columns, int64_t begin, int64_t end, Reach reach) {
+  Vec<T> sums[kLanes] = {};
+  for_each_tile<T, 4>(
+      begin, end, [&](auto vectors, int64_t first, int last_lanes) __attribute__((always_inline)) {
+        constexpr int kVectors = vectors();
 #pragma GCC unroll 16
-    for (int edge = 0; edge < kLanes; ++edge)
-      sums[edge] = multiply_add(load(a[edge] + first, lanes), load(b[edge] + first, lanes), sums[edge]);
-  }
-  transpose(sums);
-  for (const Vec<T>& sum : sums) total += sum;
-  return total;
+        for (int edge = 0; edge < kLanes; ++edge) {
+          request_row<kVectors * sizeof(Vec<T>)>(reach, columns + edge, x + first, stride);
+          const T *own = grad + rows[edge] * grad_stride + first, *other = x + columns[edge] * stride + first;
+#pragma GCC unroll 4
+          for (int at = 0; at < kVectors * kLanes; at += kLanes) {
+            const auto of = [&](const T* row) {
+              return at + kLanes < kVectors * kLanes ? load(row + at) : load(row + at, last_lanes);
+            };
+            sums[edge] = multiply_add(of(own), of(other), sums[edge]);
+          }
+        }
+      });
+  return sum_each(sums);
 }
 
 // `gates(rows, columns, sample, block)` gives the factors of a vector of edges.
 template <class T, class Gates>
 void weight_gradient(GraphuqCall call, const GraphuqCsr& csr, const Array<T> grad, const Array<T> x,
                      const Blocks blocks, T* out, Gates&& gates) {
-  const auto add_batch = [&](const Batch& batch, int) {
-    int32_t rows[kPieceEdges];
-    for (const Piece* piece = batch.pieces; piece < batch.pieces + batch.count; ++piece)
-      std::fill(rows + (piece->begin - batch.begin()), rows + (piece->end - batch.begin()), piece->row);
+  const auto add_batch = [&](const Batch& batch, const EdgeList<T, 1>& edges) {
+    alignas(64) int32_t rows[kListSize];
+    alignas(64) T sums[kListSize];
+    spread(edges, rows, [&](int segment) { return int32_t(batch.pieces[segment].row); });
+    store(rows + batch.edges(), Ints{});  // to fill the last vector
+    const int32_t* columns = edges.columns;
     for (int edge = 0; edge < batch.edges(); edge += kLanes) {
-      const int lanes = lanes_for(batch.edges() - edge);
-      const Ints row = load(rows + edge, lanes), column = load(csr.columns + batch.begin() + edge, lanes);
+      edges.request_edges(edge);
       Vec<T> sum{};
       for (int64_t sample = 0; sample < x.samples; ++sample) {
-        const T *grads[kLanes], *inputs[kLanes];
-        for (int lane = 0; lane < kLanes; ++lane)
-          grads[lane] = grad.at(row[lane], sample), inputs[lane] = x.at(column[lane], sample);
         for (int64_t block = 0; block < blocks.count(); ++block) {
-          const Vec<T> gate = gates(row, column, sample, block);
-          const Vec<T> product = dots(grads, inputs, blocks.begin(block), blocks.begin(block + 1));
+          const Vec<T> gate = gates(load(rows + edge), load(columns + edge), sample, block);
+          const Vec<T> product =
+              dots(grad.at(0, sample), grad.row_stride, rows + edge, x.at(0, sample), x.row_stride,
+                   columns + edge, blocks.begin(block), blocks.begin(block + 1), edges.reach);
           sum = gate != 0 ? sum + gate * product : sum;
         }
       }
-      store(out + batch.begin() + edge, sum, lanes);
+      store(sums + edge, sum);
     }
+    if (!csr.visits) return void(std::copy_n(sums, batch.edges(), out + batch.pieces[0].begin));
+    for (int segment = 0, edge = 0; segment < batch.count; edge = edges.ends[segment++])
+      std::copy_n(sums + edge, edges.length(segment), out + batch.pieces[segment].begin);
   };
-  Pieces(csr, call.threads).for_each_batch(8.0 * x.samples * ceil_div(x.width, kLanes), add_batch);
+  const Pieces pieces(csr, call.threads);
+  EdgeLists<T>(csr, pieces, x).for_each(add_batch, [](const Hub&) {});
 }
 
 template <class Gate>

@@ -134,6 +134,20 @@ print(os.waitstatus_to_exitcode(os.wait()[1]))
 
 
 @pytest.mark.slow
+def test_a_fit_and_a_load_leave_torchs_compiler_alone(tmp_path):
+    program = """
+import sys, graphuq as gq
+data = gq.synthetic_graph(300, 2000, 8, 3)
+for name in "auto", "blend":
+    gq.fit(data, name, seed=0, epochs=2).save(name)
+    gq.load_model(name).predict(data)
+print("torch._dynamo" in sys.modules)
+"""
+    process = python("-c", program, cwd=tmp_path)
+    assert process.stdout == "False\n", process.stderr
+
+
+@pytest.mark.slow
 def test_a_first_call_imports_nothing_heavy_and_a_forked_child_does_not_hang(tmp_path):
     process = python("-c", FRESH_PROCESS, cwd=tmp_path)
     assert process.stdout.split("\n") == ["[]", "0", ""], process.stderr

@@ -36,6 +36,22 @@ def test_are_transforms_active():
     assert not private.are_transforms_active()
 
 
+def test_bare_apply():
+    class Doubling(torch.autograd.Function):
+        forward = backward = staticmethod(lambda ctx, x: 2 * x)
+
+    x = torch.ones((), requires_grad=True)
+    assert torch.autograd.grad(private.bare_apply(Doubling)(x), x)[0] == 2
+
+
+def test_is_graph_kept():
+    x, answers = torch.ones((), requires_grad=True), []
+    x.register_hook(lambda _: answers.append(private.is_graph_kept()))
+    for keep in (True, False):
+        (2 * x).backward(retain_graph=keep)
+    assert answers == [True, False]
+
+
 def test_assert_async():
     private.assert_async(torch.tensor(True), "fine")
     with pytest.raises(RuntimeError, match="the rule"):

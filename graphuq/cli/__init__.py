@@ -1,5 +1,6 @@
 """The `graphuq` command."""
 
+import gc
 import signal
 import sys
 import warnings
@@ -29,6 +30,7 @@ for command in (demo, fit, predict, report, suggest, evaluate, reproduce, conver
 
 
 def main() -> None:
+    gc.set_threshold(*gc.get_threshold()[:2], 100)  # full collections would take a seventh of a short run
     print_in_any_encoding()
     warnings.formatwarning = lambda message, *_, **__: f"graphuq: warning: {message}\n"
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))  # so that drafts are removed

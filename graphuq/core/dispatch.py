@@ -65,6 +65,13 @@ def _needs_no_dispatch(arguments: tuple[Any, ...]) -> bool:
     return True
 
 
+def is_eager(tensor: torch.Tensor) -> bool:
+    """Whether a kernel may be called on it directly, since nothing needs to see an operator."""
+    return (
+        not (is_traced() or torch_private.is_listened_to()) and torch_private.dispatch_keys(tensor) in _PLAIN
+    )
+
+
 def operator(schema: str, fake: Callable[..., Any]) -> Callable[[Callable[..., Any]], Any]:
     """Registers a function as `torch.ops.graphuq.<name>`; `fake` gives its results' shapes.
 
@@ -84,6 +91,22 @@ def operator(schema: str, fake: Callable[..., Any]) -> Callable[[Callable[..., A
     return register
 
 
+def _below_autograd(op: Any) -> Callable[..., Any]:
+    implementation = _FUNCTIONS[op]
+
+    def call(*arguments: Any) -> Any:
+        with torch_private.below_autograd():
+            return (implementation if _needs_no_dispatch(arguments) else op)(*arguments)
+
+    return call
+
+
+def undifferentiated(op: Any) -> Callable[..., Any]:
+    """The function to call an operator through that has no gradient. Eager code skips the dispatcher."""
+    below_autograd = _below_autograd(op)
+    return lambda *arguments: (op if is_traced() else below_autograd)(*arguments)
+
+
 def differentiable(op: Any, setup: Callable[..., None], backward: Callable[..., Any]) -> Callable[..., Any]:
     """Gives an operator its gradient, and returns the function to call it through.
 
@@ -91,11 +114,7 @@ def differentiable(op: Any, setup: Callable[..., None], backward: Callable[..., 
     code calls the function itself, in a plain `autograd.Function` with the same rule.
     """
     torch.library.register_autograd(op, backward, setup_context=setup, lib=_LIBRARY)
-    implementation = _FUNCTIONS[op]
-
-    def below_autograd(*arguments: Any) -> Any:
-        with torch_private.below_autograd():
-            return (implementation if _needs_no_dispatch(arguments) else op)(*arguments)
+    below_autograd = _below_autograd(op)
 
     def forward(ctx: Any, *arguments: Any) -> Any:
         output = below_autograd(*arguments)
@@ -105,7 +124,7 @@ def differentiable(op: Any, setup: Callable[..., None], backward: Callable[..., 
     rule = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
     function: Any = type(op.__name__.partition(".")[0], (torch.autograd.Function,), rule)
 
-    apply = super(torch.autograd.Function, function).apply  # less its care for `vmap`
+    apply = torch_private.bare_apply(function)
 
     def call(*arguments: Any) -> Any:
         if is_traced():

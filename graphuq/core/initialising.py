@@ -8,6 +8,17 @@ from torch.overrides import TorchFunctionMode
 _FACTORIES = (torch.empty, torch.zeros, torch.ones, torch.tensor)
 
 
+class Shaping(TorchFunctionMode):
+    """For modules that are built on the meta device, where a normal draw imports torch's compiler."""
+
+    def __torch_function__(self, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
+        return (
+            keywords["tensor"]
+            if function is torch.nn.init.normal_
+            else function(*arguments, **keywords or {})
+        )
+
+
 class Initialising(TorchFunctionMode):
     """Inside, and in this thread only, modules are built as if torch had just been seeded.
 

@@ -20,11 +20,17 @@ are_transforms_active = torch._C._are_functorch_transforms_active
 assert_async = torch._assert_async
 below_autograd = torch._C._AutoDispatchBelowAutograd
 foreach_lerp_ = torch._foreach_lerp_
+is_graph_kept = torch._C._autograd._get_current_graph_task_keep_graph
 is_transforms_own = _functorch.is_functorch_wrapped_tensor
 leaves = _pytree.tree_leaves
 map_instances = _pytree.tree_map_only
 outside_transforms = pyfunctorch.temporarily_clear_interpreter_stack
 wrapper_tensor = Tensor._make_wrapper_subclass
+
+
+def bare_apply(function: Any) -> Any:
+    """An `autograd.Function`'s `apply`, less its care for `vmap`."""
+    return super(torch.autograd.Function, function).apply
 
 
 def in_forward_mode() -> bool:

@@ -49,21 +49,38 @@ class Adjacency(Cached):
 
     def csr(self, transposed: bool = False, dtype: torch.dtype = torch.float32) -> Csr:
         """Rows are targets, or sources if `transposed`."""
+        return self.weighted_form(("csr", transposed, dtype), lambda: self._csr(transposed, dtype, False))
 
-        def build() -> Csr:
-            pattern, weights = self.pattern, self._grouped_weight(transposed, dtype)
-            return Csr(*pattern.grouped(transposed), weights, hubs=pattern.has_hubs(transposed))
+    def passing_csr(self) -> Csr:
+        """`csr`, kept only if the kernels will want it too."""
+        return self.csr() if self.pattern.num_tiles == 1 else self._csr(False, torch.float32, False)
 
-        return self.weighted_form(("csr", transposed, dtype), build)
+    def walked(self, transposed: bool, dtype: torch.dtype) -> Csr:
+        """`csr` for a kernel that gathers: in tiles, if it has them."""
+        return self.weighted_form(
+            ("walked", transposed, dtype),
+            lambda: (
+                self._csr(transposed, dtype, True)
+                if self.pattern.num_tiles > 1
+                else self.csr(transposed, dtype)
+            ),
+        )
 
     def walk(self, transposed: bool, dtype: torch.dtype) -> Csr:
-        """`csr` for a kernel that is about to gather over it."""
-        csr, visits = self.csr(transposed, dtype), self.pattern.visits()
+        """`walked` for a kernel that is about to run."""
+        csr, visits = self.walked(transposed, dtype), self.pattern.visits()
         return csr if visits is None else csr._replace(visits=visits)
 
-    def _grouped_weight(self, transposed: bool, dtype: torch.dtype) -> Tensor | None:
-        weight = self.weight(dtype)
-        return None if weight is None else weight.index_select(0, self.pattern.order(transposed))
+    def _csr(self, transposed: bool, dtype: torch.dtype, tiled: bool) -> Csr:
+        pattern, weights = self.pattern, self._grouped_weight(transposed, dtype, tiled)
+        edges = pattern.walked(transposed) if tiled else pattern.grouped(transposed)
+        return Csr(*edges, weights, hubs=pattern.has_hubs(transposed))
+
+    def _grouped_weight(self, transposed: bool, dtype: torch.dtype, tiled: bool = False) -> Tensor | None:
+        weight, order = self.weight(dtype), self.pattern.walked_order if tiled else self.pattern.order
+        if weight is not None and self.learnt and self.pattern.is_in_order(transposed):
+            return weight.contiguous()  # a learnt one is permuted in every step, there and back
+        return None if weight is None else weight.index_select(0, order(transposed))
 
     def degree(self) -> Tensor:
         """The weighted in-degree, float64 [N]."""
@@ -163,16 +180,18 @@ class _Normalized(_Derived):
             factor = factor * scale.index_select(0, self.pattern.source)
         return factor.to(dtype)
 
-    def _grouped_weight(self, transposed: bool, dtype: torch.dtype) -> Tensor | None:
+    def _grouped_weight(self, transposed: bool, dtype: torch.dtype, tiled: bool = False) -> Tensor | None:
         """Without weights to permute, the degrees give them in the CSR's own order."""
         if self.base.is_weighted:
-            return super()._grouped_weight(transposed, dtype)
+            return super()._grouped_weight(transposed, dtype, tiled)
         if transposed and self.kind == "sym" and self.pattern.is_own_transpose():
-            return self.csr(False, dtype).weights
-        scale, (offsets, columns) = self._scale(dtype), self.pattern.grouped(transposed)
+            return (self.walked if tiled else self.csr)(False, dtype).weights
+        scale, edges = self._scale(dtype), self.pattern.walked if tiled else self.pattern.grouped
+        offsets, columns = edges(transposed)
         if transposed and self.kind == "row":
             return scale.index_select(0, columns).to(dtype)
-        factor = scale.index_select(0, rows_of(offsets, len(columns)))
+        by_row = scale.repeat(self.pattern.num_tiles) if tiled else scale
+        factor = by_row.index_select(0, rows_of(offsets, len(columns)))
         return (factor.mul_(scale.index_select(0, columns)) if self.kind == "sym" else factor).to(dtype)
 
     def loop_weight(self, dtype: torch.dtype) -> Tensor:

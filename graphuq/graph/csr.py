@@ -5,8 +5,8 @@ from torch import Tensor
 
 
 def rows_of(offsets: Tensor, num_edges: int) -> Tensor:
-    """The row of each entry, int32."""
-    return torch.repeat_interleave(offsets.diff().int(), output_size=num_edges)
+    """The row of each entry, int32. Each tile's rows are numbered on from the last one's."""
+    return torch.repeat_interleave(offsets.diff().flatten().int(), output_size=num_edges)
 
 
 def entries_of(offsets: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:

@@ -17,6 +17,7 @@ from graphuq_kernels.spec import PIECE_EDGES
 from ..core.dispatch import is_traced, is_transformed, kernels_for, operator
 from ..core.torch_private import is_faking, is_listened_to, outside_transforms
 from .locality import visiting_order
+from .tiling import count_tiles, tile_edges
 
 Form = TypeVar("Form")
 
@@ -111,6 +112,22 @@ class Pattern(Cached):
 
         return self.cached(("grouped", transposed), build)
 
+    @property
+    def num_tiles(self) -> int:
+        suits = self.num_sources == self.num_targets and self.device.type == "cpu"
+        return count_tiles(self.num_sources, self.num_edges) if suits else 1
+
+    def walked(self, transposed: bool) -> tuple[Tensor, Tensor]:
+        """`grouped` for a kernel that gathers: in tiles, if it has them."""
+
+        def build() -> tuple[Tensor, Tensor]:
+            if transposed and self.is_own_transpose():
+                return self.walked(False)
+            offsets, columns = self.grouped(transposed)
+            return tile_edges(offsets, columns, columns, self.num_tiles)
+
+        return self.cached(("tiled", transposed), build) if self.num_tiles > 1 else self.grouped(transposed)
+
     def has_hubs(self, transposed: bool) -> bool:
         """False only if it is known that no row is a hub. That spares a GPU a launch, for one wait here."""
         if self.device.type == "cpu" or (is_traced() and ("hubs", transposed) not in self._forms):
@@ -130,19 +147,34 @@ class Pattern(Cached):
         if "visits" in self._forms or is_traced() or is_listened_to():  # a listener would hear its draws
             return self._forms.get("visits")
         self._uses += 1
-        if (
-            self._uses <= _USES_BEFORE_ORDERING
-            or self.device.type != "cpu"
-            or self.num_sources != self.num_targets
-        ):
+        if self._uses <= _USES_BEFORE_ORDERING:
             return None
-        return self.cached("visits", lambda: visiting_order(*self.grouped(False)))
+        suits = self.device.type == "cpu" and self.num_sources == self.num_targets and self.num_tiles == 1
+        return self.cached("visits", lambda: visiting_order(*self.grouped(False)) if suits else None)
 
     def order(self, transposed: bool) -> Tensor:
         """Each CSR entry's place in the caller's order. Only weighted edges need it."""
         return self.cached(
             ("order", transposed),
             lambda: self._by_row(edge_numbers(self.num_edges, self.device), transposed)[1],
+        )
+
+    def is_in_order(self, transposed: bool) -> bool:
+        """True only if it is known that `walked` has the edges in the caller's order."""
+        if is_traced() or is_listened_to() or self.device.type != "cpu" or self.num_tiles > 1:
+            return False
+        return self.cached(
+            ("in order", transposed),
+            lambda: torch.equal(self.order(transposed), edge_numbers(self.num_edges, self.device)),
+        )
+
+    def walked_order(self, transposed: bool) -> Tensor:
+        """The same for the entries of `walked`."""
+        if self.num_tiles == 1:
+            return self.order(transposed)
+        return self.cached(
+            ("tiled order", transposed),
+            lambda: tile_edges(*self.grouped(transposed), self.order(transposed), self.num_tiles)[1],
         )
 
     def to(self, device: torch.device) -> Pattern:
@@ -195,7 +227,8 @@ class _Looped(Pattern):
         return torch.arange(self.num_edges - self.num_loops, self.num_edges, device=self.device)
 
     def visits(self) -> Tensor | None:
-        return self.base.visits()
+        visits = self.base.visits()
+        return visits if visits is None or self.num_tiles == 1 else None  # the loops may tip it into tiles
 
     def _nodes(self) -> Tensor:
         return torch.arange(self.num_loops, dtype=torch.int32, device=self.device)

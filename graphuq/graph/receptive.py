@@ -48,7 +48,7 @@ class _Pruned(Adjacency):
     """The edges into `targets`, looped and normalised as in the whole graph."""
 
     def __init__(self, whole: Adjacency, targets: Tensor):
-        csr, count = whole.csr(), whole.pattern.num_targets
+        csr, count = whole.passing_csr(), whole.pattern.num_targets
         target, entries = entries_of(csr.offsets, targets)
         source = csr.columns[entries]
         pattern = Pattern(source, target, count, count, int(torch.count_nonzero(source == target)))

@@ -10,6 +10,7 @@ import torch
 
 from ..backbones.costs import Shape
 from ..graph.shards.parts import MOST_FLOATS
+from ..graph.tiling import count_tiles
 from ..methods import method_of
 from ..methods.monte_carlo import chunk_size
 from ..preprocessing.scaling import LARGE_BYTES
@@ -104,7 +105,9 @@ class Footprint:
         if training and recipe.estimator == "arm":  # it sorts out the distinct draws
             kept, building = kept + 8, 32
         edges = shape.edges + shape.nodes
-        return kept * edges + 16 * groupings * shape.nodes, building * edges
+        tiles = count_tiles(shape.nodes, edges) if self.device == "cpu" else 1
+        tiled = 0 if tiles == 1 else 4 * (1 + shape.weighted) * edges + 8 * tiles * shape.nodes
+        return kept * edges + groupings * (16 * shape.nodes + tiled), building * edges
 
     def _halo(self, training: bool) -> float:
         """A rank's tiles transposed; and its rows scaled, a window of others', and those on their way."""

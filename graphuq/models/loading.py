@@ -13,6 +13,7 @@ from ..backbones.custom import Factory
 from ..backbones.identity import Outline, are_alike
 from ..core.checks import check_count, check_device
 from ..core.forks import fork_safe
+from ..core.initialising import Shaping
 from ..core.notices import warn
 from ..data.names import Name
 from ..methods import method_of
@@ -56,7 +57,7 @@ def load_model(
     _check_factory_is_due(folder, outline, factory)
     if factory is None:
         with _as_damage(folder):
-            with torch.device("meta"):  # nothing is allocated on the description's word alone
+            with torch.device("meta"), Shaping():  # nothing is allocated on the description's word alone
                 model = Model(recipe, *sizes)
             model.load_state_dict(tensors, assign=True)
     else:

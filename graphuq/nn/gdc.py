@@ -138,7 +138,7 @@ class GDCConv(DropConnect):
             order = self._transform_first
         else:
             order = self._aggregate_first
-        return biased(order(adjacency, x, mask, key.samples), self.bias)
+        return biased(order(adjacency, x, mask, key.samples), self.bias, is_saved=False)
 
     def _weight(self, x: Features) -> Tensor:
         """Blocks need the matrix itself. A `lin` that has to be called gives it for the identity."""

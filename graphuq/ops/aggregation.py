@@ -8,8 +8,17 @@ from torch import Tensor
 from graphuq_kernels.spec import Csr, Mask, compute_dtype, count_blocks
 
 from ..core.checks import check_choice, check_count, check_floats, check_probability
-from ..core.dispatch import differentiable, kernels_for, may_go_back, operator, refuse_second_order
+from ..core.dispatch import (
+    differentiable,
+    is_eager,
+    kernels_for,
+    may_go_back,
+    operator,
+    refuse_second_order,
+    undifferentiated,
+)
 from ..core.keys import as_key
+from ..core.torch_private import bare_apply, is_graph_kept
 from ..graph import Graph, graph_for
 from ..graph.adjacency import Adjacency
 from ..graph.shards import ShardAdjacency
@@ -97,7 +106,43 @@ def masked_product(adjacency: Adjacency, x: Tensor, mask: Mask | None) -> Tensor
     _check_fit(adjacency, x)
     if isinstance(adjacency, ShardAdjacency):
         return sharded_product(adjacency, x, mask)
-    return _aggregate(*_arguments(adjacency, x, mask))
+    if adjacency.learnt or (mask is not None and isinstance(mask.drop, Tensor)) or not is_eager(x):
+        return _aggregate(*_arguments(adjacency, x, mask))
+    dtype = compute_dtype(x.dtype)
+    if x.requires_grad and torch.is_grad_enabled():
+        return _eager_product(x, adjacency.walk(False, dtype), adjacency.walked(True, dtype), mask)
+    return _product(adjacency.walk(False, dtype), x, mask)
+
+
+def _product(csr: Csr, x: Tensor, mask: Mask | None) -> Tensor:
+    if x.dim() == 2:
+        return kernels_for(x).aggregate(csr, x.unsqueeze(1), mask).squeeze_(1)
+    return kernels_for(x).aggregate(csr, x, mask)
+
+
+class _EagerProduct(torch.autograd.Function):
+    """For a gradient to x alone. An operator's flat arguments take as long as a small graph's kernel."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, csr: Csr, transpose: Csr, mask: Mask | None) -> Tensor:
+        ctx.edges = csr, transpose, mask
+        return _product(csr, x, mask)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        if ctx.edges is None:
+            raise RuntimeError("Trying to backward through the graph a second time: pass retain_graph=True")
+        csr, transpose, mask = ctx.edges
+        if not torch.compiler.is_compiling() and not is_graph_kept():
+            ctx.edges = None  # as torch frees what is saved, or a kept loss would keep its batch's graph
+        transpose = transpose if csr.visits is None else transpose._replace(visits=csr.visits)
+        mask = None if mask is None else mask.transpose()
+        if torch.is_grad_enabled() or not is_eager(grad):
+            return _aggregate(grad, *transpose, *csr[:3], csr.hubs, *flatten(mask)), None, None, None
+        return _product(transpose, grad, mask), None, None, None
+
+
+_eager_product = bare_apply(_EagerProduct)
 
 
 def _check_fit(adjacency: Adjacency, x: Tensor) -> None:
@@ -112,22 +157,21 @@ def _check_fit(adjacency: Adjacency, x: Tensor) -> None:
 def _arguments(adjacency: Adjacency, x: Tensor, mask: Mask | None) -> tuple[Any, ...]:
     dtype = compute_dtype(x.dtype)
     goes_back = may_go_back(x, mask.drop) if mask and isinstance(mask.drop, Tensor) else may_go_back(x)
-    *transpose, _, hubs = adjacency.csr(True, dtype) if goes_back else (None, None, None, None, True)
+    *transpose, _, hubs = adjacency.walked(True, dtype) if goes_back else (None, None, None, None, True)
     return x, *adjacency.walk(False, dtype), *transpose, hubs, *flatten(mask)
 
 
 @operator(
     f"aggregate(Tensor x, {_CSR}, {_TRANSPOSE}, {MASK_SCHEMA}) -> Tensor",
-    fake=lambda x, offsets, *_: x.new_empty((offsets.shape[0] - 1, *x.shape[1:])),
+    fake=lambda x, offsets, *_: x.new_empty((offsets.shape[-1] - 1, *x.shape[1:])),
 )
 def _aggregate_operator(x: Tensor, *arguments: Any) -> Tensor:
-    out = kernels_for(x).aggregate(Csr(*arguments[:5]), with_sample_axis(x), unflatten(*arguments[9:]))
-    return drop_sample_axis(out, x)
+    return _product(Csr(*arguments[:5]), x, unflatten(*arguments[9:]))
 
 
 def _fake_mean(x: Tensor, offsets: Tensor, *arguments: Any) -> tuple[Tensor, Tensor]:
     rows, blocks = (
-        (offsets.shape[0] - 1, *x.shape[1:-1]),
+        (offsets.shape[-1] - 1, *x.shape[1:-1]),
         count_blocks(unflatten(*arguments[8:]), x.shape[-1]),
     )
     return x.new_empty((*rows, x.shape[-1])), x.new_empty((*rows, blocks), dtype=compute_dtype(x.dtype))
@@ -143,6 +187,7 @@ def _mean_operator(x: Tensor, *arguments: Any) -> tuple[Tensor, Tensor]:
     return drop_sample_axis(out, x), drop_sample_axis(counts, x)
 
 
+@undifferentiated
 @operator(
     f"relaxed_backward(Tensor grad, Tensor x, {_CSR}, {MASK_SCHEMA}) -> (Tensor, Tensor)",
     fake=lambda grad, x, *_: (x.new_empty(x.shape), x.new_empty((), dtype=torch.float64)),
@@ -154,6 +199,7 @@ def _relaxed_backward(grad: Tensor, x: Tensor, *arguments: Any) -> tuple[Tensor,
     return drop_sample_axis(grad_x, x), grad_drop
 
 
+@undifferentiated
 @operator(
     f"weight_gradient(Tensor grad, Tensor x, {_CSR}, {MASK_SCHEMA}) -> Tensor",
     fake=lambda grad, x, offsets, columns, *_: x.new_empty(columns.shape, dtype=compute_dtype(x.dtype)),

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from graphuq_kernels.spec import ELU, IDENTITY, RELU, Mask, activated, standardised
 
-from ..core.dispatch import differentiable, kernels_for, operator
+from ..core.dispatch import differentiable, kernels_for, operator, undifferentiated
 from .masks import MASK_SCHEMA, flatten, unflatten
 from .samples import drop_sample_axis, with_sample_axis
 
@@ -76,6 +76,7 @@ def _dropout_linear_operator(x: Tensor, weight: Tensor, activation: int, standar
     return drop_sample_axis(out, x)
 
 
+@undifferentiated
 @operator(
     f"dropout_linear_gradient(Tensor x, Tensor grad, {_INPUTS}) -> Tensor",
     fake=lambda x, grad, *_: x.new_empty((x.shape[-1], grad.shape[-1])),

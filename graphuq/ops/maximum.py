@@ -21,7 +21,7 @@ def masked_max(pattern: Pattern, x: Tensor, mask: Mask | None) -> Tensor:
 def _fake(
     x: Tensor, offsets: Tensor, columns: Tensor, t_offsets: Tensor | None, *_: Any
 ) -> tuple[Tensor, Tensor]:
-    shape = offsets.shape[0] - 1, *x.shape[1:]
+    shape = offsets.shape[-1] - 1, *x.shape[1:]
     return x.new_empty(shape), x.new_empty(0 if t_offsets is None else shape, dtype=compute_dtype(x.dtype))
 
 

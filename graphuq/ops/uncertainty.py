@@ -13,7 +13,7 @@ from torch import Tensor
 from graphuq_kernels import spec
 
 from ..core.checks import check_floats, check_values
-from ..core.dispatch import kernels_for, operator
+from ..core.dispatch import kernels_for, operator, undifferentiated
 from ..core.rows import by_rows
 
 
@@ -196,6 +196,7 @@ def _entropy(probs: Tensor) -> Tensor:
     return (rest - 1) * torch.log1p(-rest) - (others * others.clamp(min=1e-300).log()).sum(1)
 
 
+@undifferentiated
 @operator("accumulate_uncertainty(Tensor(a!) sums, Tensor scores, bool softmax) -> ()", fake=lambda *_: None)
 def _accumulate_uncertainty(sums: Tensor, scores: Tensor, softmax: bool) -> None:
     kernels_for(scores).accumulate_uncertainty(sums, scores, softmax)

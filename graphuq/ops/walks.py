@@ -14,7 +14,7 @@ PATTERN_SCHEMA = (
 
 
 def flatten_pattern(pattern: Pattern, goes_back: bool) -> tuple[Any, ...]:
-    edges = *pattern.grouped(False), *(pattern.grouped(True) if goes_back else (None, None))
+    edges = *pattern.walked(False), *(pattern.walked(True) if goes_back else (None, None))
     return *edges, pattern.visits(), pattern.has_hubs(False), not goes_back or pattern.has_hubs(True)
 
 

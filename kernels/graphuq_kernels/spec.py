@@ -46,6 +46,7 @@ KERNELS = (
     "kumaraswamy",
     "max_backward",
     "relaxed_backward",
+    "tile_edges",
     "weight_gradient",
 )
 
@@ -64,13 +65,20 @@ Number = float | Tensor
 
 
 class Csr(NamedTuple):
-    """Edges grouped by the row that they are summed into. All tensors are contiguous."""
+    """Edges grouped by the row that they are summed into. All tensors are contiguous.
 
-    offsets: Tensor  # int64 [rows + 1]
+    On the CPU they may be grouped by a tile of columns first, by `tile_edges`, and then have no `visits`.
+    """
+
+    offsets: Tensor  # int64 [rows + 1], or [tiles, rows + 1]
     columns: Tensor  # int32 [E]
     weights: Tensor | None  # [E] in the compute dtype; None means ones
     visits: Tensor | None = None  # int32 [rows]: a hint, to take the rows in this order. It changes no bit
     hubs: bool = True  # a hint too: False promises that no row is longer than PIECE_EDGES
+
+    @property
+    def rows(self) -> int:
+        return self.offsets.shape[-1] - 1
 
 
 class Mask(NamedTuple):
@@ -95,7 +103,7 @@ class Mask(NamedTuple):
     transposed: bool = False  # a Csr's rows are sources, not targets
 
     def transpose(self) -> "Mask":
-        return self._replace(transposed=not self.transposed)
+        return Mask._make((*self[:-1], not self.transposed))
 
 
 class LossWeights(NamedTuple):

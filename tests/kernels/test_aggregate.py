@@ -113,6 +113,8 @@ def test_widths(swept, kind, width):
     {"width": 300, "blocks": 2},
     {"width": 3, "blocks": 8},
     {"width": 35, "blocks": 35},
+    {"width": 140, "blocks": 33, "keep_loops": True, "block_step": 3},
+    {"width": 200, "blocks": 16, "antithetic": True},
     {"blocks": 3, "first_block": 5, "block_step": 4},
     {"first_block": 2},
     {"samples": 3, "blocks": 2, "first_sample": 2**31 + 5},

@@ -51,6 +51,7 @@ def plain_level(source, target, mask, block=0):
     stream = (mask.stream + (0 if mask.clock is None else mask.clock.item() * mask.clock_step)) % 2**63
     state = mix64(mix64(mask.seed.item() + golden) + stream)
     high, low = divmod(state, 2**32)
+    source, target = source + mask.first_source, target + mask.first_target
     target_term = {
         spec.SHARE_EDGE: mix32(target ^ high),
         spec.SHARE_PAIR: mix32(target ^ low),
@@ -72,7 +73,8 @@ def check(backend, edges=70, nodes=9, **mask):
     ends = zip(source.tolist(), target.tolist(), strict=True)
     level = [[plain_level(*edge, mask, block) for block in range(mask.blocks)] for edge in ends]
     uniform = (torch.tensor(level, dtype=torch.float64).view(edges, mask.blocks) + 0.5) / LEVELS
-    kept = (uniform > mask.drop) | ((source == target) & mask.keep_loops)[:, None]
+    is_loop = source.long() + mask.first_source == target.long() + mask.first_target
+    kept = (uniform > mask.drop) | (is_loop & mask.keep_loops)[:, None]
     torch.testing.assert_close(backend.edge_mask(source, target, mask), kept)
     torch.testing.assert_close(backend.draw_sum(source, target, mask), (uniform - 0.5).sum(), rtol=0, atol=0)
 

@@ -1,3 +1,5 @@
+import weakref
+
 import numpy as np
 import pytest
 import torch
@@ -144,3 +146,27 @@ def test_edge_mask_follows_the_edges_in_any_order(device):
 def test_bad_arguments_are_named(arguments, error, message):
     with pytest.raises(error, match=message):
         ops.aggregate(messy_graph(), **{"x": torch.ones(NODES, 2), "drop": 0.5} | arguments)
+
+
+def test_a_backward_pass_lets_go_of_the_edges_unless_the_graph_is_kept():
+    graph, x = Graph([[0, 1], [1, 2]]), torch.ones(3, 2, requires_grad=True)
+    loss = ops.aggregate(graph, x).sum()
+    columns = weakref.ref(graph.adjacency.csr(True).columns)
+    del graph
+    loss.backward(retain_graph=True)
+    assert columns() is not None
+    loss.backward()
+    assert columns() is None and x.grad[:, 0].tolist() == [2, 2, 0]
+    with pytest.raises(RuntimeError, match="second time"):
+        loss.backward()
+
+
+@pytest.mark.parametrize("by", [0, 1], ids=["source", "target"])
+def test_learnt_weights_that_need_no_permutation(by):
+    edges = torch.randint(9, (2, 40))
+    edges = edges[:, edges[by].argsort()]
+    x, both = torch.randn(9, 3, requires_grad=True), torch.rand(40, 2, requires_grad=True)
+    out = ops.aggregate(Graph(edges, 9, both[:, 0]), x)
+    expected = torch.zeros(9, 3).index_add(0, edges[1], x[edges[0]] * both[:, :1])
+    results = [(one, torch.autograd.grad(one.square().sum(), (x, both))) for one in (out, expected)]
+    assert_close(*results)

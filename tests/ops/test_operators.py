@@ -11,6 +11,7 @@ import graphuq as gq
 from graphuq import nn, ops
 from graphuq.core import dispatch
 from graphuq.core.keys import as_key
+from graphuq.graph.tiling import tile_edges
 from graphuq.ops.dynamic_attention import masked_dynamic_attention
 from graphuq.ops.features import dropout, linear
 from graphuq.ops.masks import draw_sum
@@ -85,6 +86,8 @@ def test_opcheck(name, device):
     with FirstCalls() as calls:
         use_everything(device)
         memory._checksum_operator(torch.arange(6, device=device))  # only accelerated layers call it
+        offsets, columns = gq.Graph(messy_edges(device)).adjacency.pattern.grouped(False)
+        tile_edges(offsets, columns, columns, 2)  # only a large graph does
     arguments = calls.arguments[name]
     arguments[0].requires_grad_(name in DIFFERENTIABLE)
     report = torch.library.opcheck(getattr(torch.ops.graphuq, name).default, arguments)

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy, normalize
 
+from ...core.minimising import minimise
 from ...core.resizing import register_resizable
 from .table import LabelledContext
 
@@ -39,14 +40,9 @@ class Regression(torch.nn.Module):
 def logistic_regression(points: Tensor, labels: Tensor, classes: int) -> Tensor:
     """The likeliest weights, under a standard normal prior."""
     weight = points.new_zeros(points.shape[1], classes, requires_grad=True)
-    optimiser = torch.optim.LBFGS([weight], max_iter=_STEPS, line_search_fn="strong_wolfe")
 
     def posterior() -> Tensor:
-        optimiser.zero_grad()
-        loss = cross_entropy(points @ weight, labels) + weight.square().sum() / (2 * len(labels))
-        loss.backward()
-        return loss
+        return cross_entropy(points @ weight, labels) + weight.square().sum() / (2 * len(labels))
 
-    with torch.enable_grad():
-        optimiser.step(posterior)
+    minimise(posterior, [weight], _STEPS)
     return weight.detach()

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from ...core.minimising import minimise
 from ...core.temperature import best_temperature
 
 _WEIGHT_PRECISION, _OFFSET_PRECISION = 10.0, 2.0
@@ -29,21 +30,21 @@ def fit_weights(opinions: Tensor, labels: Tensor, prior: Tensor) -> tuple[Tensor
     temperatures = torch.stack([best_temperature(own, labels) for own in opinions]).clamp_(1 / bound, bound)
     opinions /= temperatures.view(-1, 1, 1)
     roots, offset = prior.sqrt().requires_grad_(), opinions.new_zeros(opinions.shape[2], requires_grad=True)
-    optimiser = torch.optim.LBFGS([roots, offset], max_iter=60, line_search_fn="strong_wolfe")
 
     def posterior() -> Tensor:
-        optimiser.zero_grad()
         weights = roots.square()
         logits = torch.tensordot(weights, opinions, 1) + offset
         loss = torch.nn.functional.cross_entropy(logits, labels, reduction="sum")
-        loss += (
-            _WEIGHT_PRECISION * (weights - prior).square().sum() + _OFFSET_PRECISION * offset.square().sum()
-        ) / 2
-        loss.backward()
-        return loss
+        return (
+            loss
+            + (
+                _WEIGHT_PRECISION * (weights - prior).square().sum()
+                + _OFFSET_PRECISION * offset.square().sum()
+            )
+            / 2
+        )
 
-    with torch.enable_grad():
-        optimiser.step(posterior)
+    minimise(posterior, [roots, offset], 60)
     weights, offset = roots.detach().square(), offset.detach()
     # An expert that says the same of every node has no say, whatever its weight.
     spreads, means = torch.std_mean(opinions - opinions.mean(2, keepdim=True), 1, correction=0)

@@ -13,8 +13,20 @@ from ..spec import Csr, LossWeights, Mask, Number, compute_dtype, count_blocks
 from . import library
 
 
-def _data(tensor: Tensor | None) -> int | None:
-    return None if tensor is None else tensor.data_ptr()
+class _Holding(bytes):
+    """A packed struct with the copies that it points to, which must live as long."""
+
+    tensors: Any
+
+
+def _holding(packed: bytes, tensors: Any) -> bytes:
+    holder = _Holding(packed)
+    holder.tensors = tensors
+    return holder
+
+
+def _data(tensor: Tensor | None) -> int:
+    return 0 if tensor is None else tensor.data_ptr()
 
 
 def _widened(x: Tensor) -> Tensor:
@@ -25,31 +37,28 @@ def _narrowed(result: Tensor, like: Tensor) -> Tensor:
     return result if result.dtype == like.dtype else result.to(like.dtype)
 
 
-def _array(x: Tensor, widen: bool = True) -> Any:
-    x = _widened(x) if widen else x
-    if x.stride(2) != 1:
-        x = x.contiguous()
-    array = library.Array(x.data_ptr(), *x.shape, *x.stride()[:2])
-    array.tensor = x  # a copy must live as long as the pointer to it
-    return array
+def _array(x: Tensor, widen: bool = True) -> bytes:
+    own = _widened(x) if widen else x
+    own = own if own.stride(2) == 1 else own.contiguous()
+    packed = library.Array(own.data_ptr(), *own.shape, *own.stride()[:2])
+    return packed if own is x else _holding(packed, own)
 
 
-def _csr(csr: Csr) -> Any:
-    return library.Csr(*map(_data, csr[:4]), _rows(csr))
+def _csr(csr: Csr) -> bytes:
+    offsets, columns, weights, visits, _ = csr
+    *tiles, bounds = offsets.shape
+    pointers = offsets.data_ptr(), columns.data_ptr(), _data(weights), _data(visits)
+    return library.Csr(*pointers, bounds - 1, tiles[0] if tiles else 1)
 
 
-def _rows(csr: Csr) -> int:
-    return csr.offsets.numel() - 1
-
-
-def _mask(mask: Mask | None) -> Any:
+def _mask(mask: Mask | None) -> bytes | None:
     if mask is None:
         return None
     seed, drop, clock, temperature, stream, clock_step, *draws = mask
     if clock is not None:
         stream = (stream + int(clock) * clock_step) % 2**63
-    drops = (drop.data_ptr(), 0.0) if isinstance(drop, Tensor) and drop.dim() else (None, _value(drop))
-    return library.Mask(*drops, temperature, int(seed), stream, *draws)
+    drops = (drop.data_ptr(), 0.0) if isinstance(drop, Tensor) and drop.dim() else (0, _value(drop))
+    return library.Mask(*drops, temperature, seed.item(), stream, *draws)
 
 
 def _value(number: Number) -> float:
@@ -61,6 +70,14 @@ def group_edges(rows: Tensor, values: Tensor, num_rows: int) -> tuple[Tensor, Te
     results = _data(offsets), _data(grouped)
     library.run("group_edges", values.dtype, _data(rows), _data(values), len(rows), num_rows, *results)
     return offsets, grouped
+
+
+def tile_edges(csr: Csr, values: Tensor, sources: int, tiles: int) -> tuple[Tensor, Tensor]:
+    offsets, tiled = csr.offsets.new_empty((tiles, csr.rows + 1)), torch.empty_like(values)
+    library.run(
+        "tile_edges", values.dtype, _csr(csr), _data(values), sources, tiles, _data(offsets), _data(tiled)
+    )
+    return offsets, tiled
 
 
 def edge_mask(source: Tensor, target: Tensor, mask: Mask) -> Tensor:
@@ -111,11 +128,12 @@ def dropout_linear_gradient(
 
 
 def aggregate(csr: Csr, x: Tensor, mask: Mask | None) -> Tensor:
-    out = x.new_empty((_rows(csr), *x.shape[1:]), dtype=compute_dtype(x.dtype))
-    is_bfloat16 = x.dtype == torch.bfloat16
-    inputs = _csr(csr), _array(x, widen=not is_bfloat16), is_bfloat16, _mask(mask)
-    library.run("aggregate", x.dtype, *inputs, out.data_ptr())
-    return _narrowed(out, x)
+    dtype, (_, samples, width) = x.dtype, x.shape
+    out = x.new_empty(csr.rows, samples, width, dtype=compute_dtype(dtype))
+    is_bfloat16 = dtype == torch.bfloat16
+    inputs = _csr(csr), _array(x, not is_bfloat16), is_bfloat16, _mask(mask)
+    library.run("aggregate", dtype, *inputs, out.data_ptr())
+    return out if dtype.itemsize >= 4 else out.to(dtype)
 
 
 def relaxed_backward(csr: Csr, grad: Tensor, x: Tensor, mask: Mask) -> tuple[Tensor, Tensor]:
@@ -133,14 +151,14 @@ def weight_gradient(csr: Csr, grad: Tensor, x: Tensor, mask: Mask | None) -> Ten
 
 
 def aggregate_mean(csr: Csr, x: Tensor, mask: Mask | None) -> tuple[Tensor, Tensor]:
-    out = x.new_empty((_rows(csr), *x.shape[1:]), dtype=compute_dtype(x.dtype))
+    out = x.new_empty((csr.rows, *x.shape[1:]), dtype=compute_dtype(x.dtype))
     counts = out.new_empty((*out.shape[:2], count_blocks(mask, x.shape[2])))
     library.run("aggregate_mean", x.dtype, _csr(csr), _array(x), _mask(mask), _data(out), _data(counts))
     return _narrowed(out, x), counts
 
 
 def aggregate_max(csr: Csr, x: Tensor, mask: Mask | None, count_ties: bool) -> tuple[Tensor, Tensor]:
-    out = x.new_empty((_rows(csr), *x.shape[1:]), dtype=compute_dtype(x.dtype))
+    out = x.new_empty((csr.rows, *x.shape[1:]), dtype=compute_dtype(x.dtype))
     ties = out.new_empty(out.shape if count_ties else 0)
     results = _data(out), _data(ties) if count_ties else None
     library.run("aggregate_max", x.dtype, _csr(csr), _array(x), _mask(mask), *results)
@@ -155,19 +173,15 @@ def max_backward(csr: Csr, x: Tensor, out: Tensor, share: Tensor, mask: Mask | N
 
 def _attention(struct: Any, sizes: tuple[int, ...], slope: float, *tensors: Tensor) -> Any:
     widened = [_widened(tensor) for tensor in tensors]
-    attention = struct(*sizes, slope, *map(_data, widened))
-    attention.tensors = widened
-    return attention
+    return _holding(struct(*sizes, slope, *map(_data, widened)), widened)
 
 
 def attend(
     csr: Csr, x: Tensor, source_score: Tensor, target_score: Tensor, slope: float, mask: Mask | None
 ) -> tuple[Tensor, Tensor, Tensor]:
-    out = target_score.new_empty((_rows(csr), *x.shape[1:]))
+    out = target_score.new_empty((csr.rows, *x.shape[1:]))
     peak, total = torch.empty_like(target_score), torch.empty_like(target_score)
-    attention = _attention(
-        library.Attention, x.shape[1:], slope, x, source_score, target_score, out, peak, total
-    )
+    attention = _attention(library.Attention, x.shape, slope, x, source_score, target_score, out, peak, total)
     library.run("attend", x.dtype, _csr(csr), attention, _mask(mask))
     return _narrowed(out, x), peak, total
 
@@ -187,9 +201,7 @@ def attend_backward(
 ) -> tuple[Tensor, Tensor, Tensor]:
     grad, grad_x = _widened(grad), source_score.new_empty(x.shape)
     to_source, to_target = torch.empty_like(source_score), torch.empty_like(target_score)
-    attention = _attention(
-        library.Attention, x.shape[1:], slope, x, source_score, target_score, out, peak, total
-    )
+    attention = _attention(library.Attention, x.shape, slope, x, source_score, target_score, out, peak, total)
     gradients = map(_data, (grad, grad_x, to_source, to_target))
     library.run("attend_backward", x.dtype, _csr(csr), _csr(transpose), attention, _mask(mask), *gradients)
     return _narrowed(grad_x, x), to_source, to_target

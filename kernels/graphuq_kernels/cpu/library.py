@@ -3,8 +3,9 @@
 import ctypes
 import functools
 import os
+import struct
 from collections.abc import Callable
-from ctypes import POINTER, c_double, c_int32, c_int64, c_void_p
+from ctypes import c_char_p, c_double, c_int32, c_int64, c_void_p
 from pathlib import Path
 from typing import Any
 
@@ -15,44 +16,46 @@ from .. import is_forked
 _INSTRUCTION_SETS = ("baseline", "avx2", "avx512")
 
 
-def _struct(name: str, *runs: tuple[Any, str]) -> Any:
-    fields = [(field, ctype) for ctype, names in runs for field in names.split()]
-    return type(name, (ctypes.Structure,), {"_fields_": fields})
+class Call(ctypes.Structure):
+    _fields_ = ("threads", c_int32), ("wide", c_int32)
 
 
-Call = _struct("Call", (c_int32, "threads wide"))
-Csr = _struct("Csr", (c_void_p, "offsets columns weights visits"), (c_int64, "rows"))
-Array = _struct("Array", (c_void_p, "data"), (c_int64, "rows samples width row_stride sample_stride"))
+def _struct(*runs: tuple[str, str]) -> Callable[..., bytes]:
+    """Packs the fields as C lays them out, in a quarter of the time that a `ctypes.Structure` takes."""
+    return struct.Struct("".join(code * len(names.split()) for code, names in runs) + "0q").pack
+
+
+_POINTERS, _DOUBLES, _LONGS, _INTS = "Pdqi"
+Csr = _struct((_POINTERS, "offsets columns weights visits"), (_LONGS, "rows tiles"))
+Array = _struct((_POINTERS, "data"), (_LONGS, "rows samples width row_stride sample_stride"))
 Mask = _struct(
-    "Mask",
-    (c_void_p, "sample_drops"),
-    (c_double, "drop temperature"),
-    (c_int64, "seed stream first_sample blocks first_block block_step first_source first_target"),
-    (c_int32, "share keep_loops antithetic rescale transposed"),
+    (_POINTERS, "sample_drops"),
+    (_DOUBLES, "drop temperature"),
+    (_LONGS, "seed stream first_sample blocks first_block block_step first_source first_target"),
+    (_INTS, "share keep_loops antithetic rescale transposed"),
 )
 Attention = _struct(
-    "Attention",
-    (c_int64, "heads depth"),
-    (c_double, "slope"),
-    (c_void_p, "x source_score target_score out peak total"),
+    (_LONGS, "sources heads depth"),
+    (_DOUBLES, "slope"),
+    (_POINTERS, "x source_score target_score out peak total"),
 )
 DynamicAttention = _struct(
-    "DynamicAttention",
-    (c_int64, "sources heads depth"),
-    (c_double, "slope"),
-    (c_void_p, "source target att out peak total"),
+    (_LONGS, "sources heads depth"),
+    (_DOUBLES, "slope"),
+    (_POINTERS, "source target att out peak total"),
 )
 Loss = _struct(
-    "Loss",
-    (c_int64, "nodes classes"),
-    (c_void_p, "log_evidence labels prior teacher"),
-    (c_double, "risk_weight prior_weight teacher_weight"),
-    (c_int32, "target_gradients"),
+    (_LONGS, "nodes classes"),
+    (_POINTERS, "log_evidence labels prior teacher"),
+    (_DOUBLES, "risk_weight prior_weight teacher_weight"),
+    (_INTS, "target_gradients"),
 )
 
-_CSR, _ARRAY, _MASK, _DATA = POINTER(Csr), POINTER(Array), POINTER(Mask), c_void_p
+_CSR = _ARRAY = _MASK = _ATTENTION = _LOSS = c_char_p  # a packed struct
+_DATA = c_void_p
 _SIGNATURES: dict[str, list[Any]] = {
     "group_edges": [_DATA, _DATA, c_int64, c_int64, _DATA, _DATA],
+    "tile_edges": [_CSR, _DATA, c_int64, c_int64, _DATA, _DATA],
     "edge_mask": [_DATA, _DATA, c_int64, _MASK, _DATA],
     "draw_sum": [_DATA, _DATA, c_int64, _MASK, _DATA],
     "dropout": [_ARRAY, _MASK, _ARRAY, _DATA],
@@ -64,12 +67,12 @@ _SIGNATURES: dict[str, list[Any]] = {
     "aggregate_mean": [_CSR, _ARRAY, _MASK, _DATA, _DATA],
     "aggregate_max": [_CSR, _ARRAY, _MASK, _DATA, _DATA],
     "max_backward": [_CSR, _ARRAY, _ARRAY, _ARRAY, _MASK, _DATA],
-    "attend": [_CSR, POINTER(Attention), _MASK],
-    "attend_backward": [_CSR, _CSR, POINTER(Attention), _MASK, _DATA, _DATA, _DATA, _DATA],
-    "attend_dynamic": [_CSR, POINTER(DynamicAttention), _MASK, _MASK],
-    "attend_dynamic_backward": [_CSR, _CSR, POINTER(DynamicAttention), _MASK, _MASK, *[_DATA] * 4],
+    "attend": [_CSR, _ATTENTION, _MASK],
+    "attend_backward": [_CSR, _CSR, _ATTENTION, _MASK, _DATA, _DATA, _DATA, _DATA],
+    "attend_dynamic": [_CSR, _ATTENTION, _MASK, _MASK],
+    "attend_dynamic_backward": [_CSR, _CSR, _ATTENTION, _MASK, _MASK, *[_DATA] * 4],
     "accumulate_uncertainty": [_ARRAY, c_int32, _DATA],
-    "dirichlet_loss": [POINTER(Loss), _DATA, _DATA],
+    "dirichlet_loss": [_LOSS, _DATA, _DATA],
     "kumaraswamy": [_DATA, c_int32, c_double, _MASK, c_int64, _DATA, _DATA],
     "checksum": [_DATA, c_int64, c_int64, _DATA],
 }
@@ -111,7 +114,7 @@ def _threads() -> int:
 
 
 def run(kernel: str, dtype: torch.dtype, *arguments: Any) -> None:
-    if _kernels[kernel](Call(_threads(), dtype.itemsize == 8), *arguments):
+    if _kernels[kernel](_call(_threads(), dtype.itemsize == 8), *arguments):
         raise MemoryError(f"graphuq's {kernel} kernel ran out of memory")
 
 
@@ -120,6 +123,7 @@ def on_each_thread(body: Callable[[], None]) -> None:
     _open(_current).graphuq_on_each_thread(_threads(), ctypes.CFUNCTYPE(None)(body))
 
 
+_call = functools.cache(Call)
 _kernels: dict[str, Any] = {}
 _current = ""
 use(os.environ.get("GRAPHUQ_INSTRUCTION_SET") or instruction_sets()[-1])

@@ -5,7 +5,7 @@ sake of Triton's interpreter: loops over run-time bounds use `while`, and a scal
 tile through `tl.where`, not `&`.
 """
 
-from ..reference.grouping import group_edges  # torch's device sort
+from ..reference.grouping import group_edges, tile_edges  # torch's device sort
 from .aggregate import aggregate, aggregate_mean, relaxed_backward, weight_gradient
 from .attend import attend, attend_backward
 from .attend_dynamic import attend_dynamic, attend_dynamic_backward

@@ -15,6 +15,6 @@ from .attend import attend, attend_backward, attend_dynamic, attend_dynamic_back
 from .dirichlet import accumulate_uncertainty, dirichlet_loss
 from .draws import draw_sum, edge_mask
 from .dropout import dropout, dropout_linear, dropout_linear_gradient
-from .grouping import group_edges
+from .grouping import group_edges, tile_edges
 from .hashing import checksum
 from .rates import kumaraswamy

@@ -30,7 +30,7 @@ def _gated(gate: Tensor, value: Tensor) -> Tensor:
 
 def _add_up(csr: Csr, values: Tensor) -> Tensor:
     """From one value per edge to one per row."""
-    return values.new_zeros((len(csr.offsets) - 1, *values.shape[1:])).index_add(0, edge_ends(csr)[0], values)
+    return values.new_zeros((csr.rows, *values.shape[1:])).index_add(0, edge_ends(csr)[0], values)
 
 
 def _sum_rows(csr: Csr, x: Tensor, gate: Tensor) -> Tensor:

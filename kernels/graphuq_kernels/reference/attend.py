@@ -35,7 +35,7 @@ def _softmax(csr: Csr, score: Tensor, peak: Tensor, total: Tensor) -> Tensor:
 def _mix(csr: Csr, x: Tensor, score: Tensor, mask: Mask | None) -> tuple[Tensor, Tensor, Tensor]:
     """out, peak and total from each edge's scores, float64 [E, H]. An edge that scores −∞ is not there."""
     target, source = edge_ends(csr)
-    peak = score.new_zeros((len(csr.offsets) - 1, x.shape[1])).scatter_reduce(
+    peak = score.new_zeros((csr.rows, x.shape[1])).scatter_reduce(
         0, target[:, None].expand_as(score), score.detach(), "amax", include_self=False
     )
     peak = torch.where(peak == -torch.inf, 0.0, peak)

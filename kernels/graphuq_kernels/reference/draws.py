@@ -87,7 +87,7 @@ def gates(source: Tensor, target: Tensor, mask: Mask, samples: int = 1) -> Tenso
 
 def edge_ends(csr: Csr) -> tuple[Tensor, Tensor]:
     """The row and the column of each edge, int64 [E]."""
-    return torch.repeat_interleave(csr.offsets.diff()), csr.columns.long()
+    return torch.repeat_interleave(csr.offsets.diff().flatten()) % max(csr.rows, 1), csr.columns.long()
 
 
 def csr_gates(csr: Csr, mask: Mask, samples: int = 1) -> Tensor:
