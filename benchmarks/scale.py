@@ -26,6 +26,7 @@ from graphuq.models.catalogue import find_recipe
 from graphuq.models.footprint import Footprint, Shape
 from graphuq.models.ignored import heeded_settings
 
+from . import walks
 from .resident import kernel_bytes
 from .trainers import start_training
 
@@ -115,6 +116,7 @@ def building(nodes: int, edges: int) -> Figures:
 _SHORT = {"epochs": 2, "samples": 2}
 JOBS: dict[str, Callable[[], Figures]] = {
     "build-reddit": partial(building, *REDDIT[:2]),
+    "walks-reddit": partial(walks.compare, *REDDIT[:2], communities=REDDIT[3]),
     "build-products": partial(building, *PRODUCTS[:2]),
     "growth-10m": partial(growth, 10_000_000),
     "growth-100m": partial(growth, 100_000_000),

@@ -62,26 +62,37 @@ void group(int threads, const int32_t* rows, const Value* values, int64_t edges,
 template <class Value>
 void tile(int threads, const GraphuqCsr& csr, const Value* values, int64_t sources, int64_t tiles,
           int64_t* offsets, Value* tiled) {
-  const int64_t step = (tiles << 32) / std::max<int64_t>(sources, 1), bounds = csr.rows + 1;
+  const uint64_t step = (tiles << 32) / std::max<int64_t>(sources, 1);
+  const int64_t bounds = csr.rows + 1;
   const Scratch<int64_t> counters(threads, tiles);
-  // Calls visit(edge, its tile's counter) along each row, whose own counters are a column of `offsets`.
+  // Calls visit(edge, count, their tile's counter) along each row, whose counters are a column of `offsets`.
   const auto for_each_edge = [&](auto&& visit) {
     const double cycles_per_row = 4.0 * csr.offsets[csr.rows] / bounds + tiles;
     for_each_run(csr.rows, cycles_per_row, threads, [&](int64_t begin, int64_t end, int thread) {
       int64_t* own = counters[thread];
       for (int64_t row = begin; row < end; ++row) {
         for (int64_t tile = 0; tile < tiles; ++tile) own[tile] = offsets[tile * bounds + row + 1];
-        for (int64_t edge = csr.offsets[row], last = csr.offsets[row + 1]; edge < last; ++edge)
-          visit(edge, own[csr.columns[edge] * step >> 32]);
+        for (int64_t edge = csr.offsets[row], last = csr.offsets[row + 1]; edge < last; edge += kLanes) {
+          const int lanes = lanes_for(last - edge);
+          const Ints tile =
+              convert<int32_t>(convert<uint64_t>(Words(load(csr.columns + edge, lanes))) * step >> 32);
+          // Sorted edges would each wait for the last one's count.
+          if (lanes == kLanes && !sum_lanes(tile != tile[0]))
+            visit(edge, kLanes, own[tile[0]]);
+          else
+            for (int lane = 0; lane < lanes; ++lane) visit(edge + lane, 1, own[tile[lane]]);
+        }
         for (int64_t tile = 0; tile < tiles; ++tile) offsets[tile * bounds + row + 1] = own[tile];
       }
     });
   };
 
   std::fill_n(offsets, tiles * bounds, 0);
-  for_each_edge([](int64_t, int64_t& count) { ++count; });
+  for_each_edge([](int64_t, int count, int64_t& total) { total += count; });
   std::exclusive_scan(offsets, offsets + tiles * bounds, offsets, int64_t{0});
-  for_each_edge([=](int64_t edge, int64_t& place) { tiled[place++] = values[edge]; });  // starts become ends
+  for_each_edge([=](int64_t edge, int count, int64_t& place) {  // starts become ends
+    std::memcpy(tiled + std::exchange(place, place + count), values + edge, count * sizeof(Value));
+  });
 }
 
 }  // namespace

@@ -84,7 +84,7 @@ int graphuq_weight_gradient(GraphuqCall call, const GraphuqCsr* csr, const Graph
     using T = decltype(zero);
     const auto run = [&](auto gates) {
       weight_gradient(call, *csr, Array<T>(*grad), Array<T>(*x), Blocks(x->width, mask ? mask->blocks : 1),
-                      static_cast<T*>(grad_weights), gates);
+                      fresh(static_cast<T*>(grad_weights), count_edges(*csr)), gates);
     };
     if (!mask) return run([](auto...) { return splat(T(1)); });
     mask->temperature > 0 ? run(gates_of<RelaxedGate<T>>(*mask, x->samples))

@@ -57,14 +57,12 @@ class Adjacency(Cached):
 
     def walked(self, transposed: bool, dtype: torch.dtype) -> Csr:
         """`csr` for a kernel that gathers: in tiles, if it has them."""
-        return self.weighted_form(
-            ("walked", transposed, dtype),
-            lambda: (
-                self._csr(transposed, dtype, True)
-                if self.pattern.num_tiles > 1
-                else self.csr(transposed, dtype)
-            ),
-        )
+
+        def build() -> Csr:
+            is_tiled = self.pattern.num_tiles > 1
+            return self._csr(transposed, dtype, True) if is_tiled else self.csr(transposed, dtype)
+
+        return self.weighted_form(("walked", transposed, dtype), build)
 
     def walk(self, transposed: bool, dtype: torch.dtype) -> Csr:
         """`walked` for a kernel that is about to run."""

@@ -18,8 +18,9 @@ from .inputs import cases, fuzz, make_csr, make_mask, random
 DEGREES = (*inputs.SMALL * 12, 4 * PIECE_EDGES, 1, PIECE_EDGES + 300, 0)
 
 
-def check_tiling(backend, degrees, columns, tiles):
+def check_tiling(backend, degrees, columns, tiles, ascending=False):
     csr = make_csr(degrees, columns)
+    csr = csr._replace(columns=csr.columns.sort().values) if ascending else csr
     row, column = edge_ends(csr)
     for dtype, step in ((torch.int32, 1), (torch.int64, 2**32 + 1)):
         values = torch.arange(len(row), dtype=dtype) * step
@@ -34,7 +35,11 @@ def check_tiling(backend, degrees, columns, tiles):
 
 
 def test_tiling_random_graphs(any_backend):
-    fuzz(any_backend, check_tiling, st.fixed_dictionaries(inputs.GRAPHS | {"tiles": st.integers(1, 9)}))
+    fuzz(
+        any_backend,
+        check_tiling,
+        st.fixed_dictionaries(inputs.GRAPHS | {"tiles": st.integers(1, 9), "ascending": st.booleans()}),
+    )
 
 
 @cases({"degrees": inputs.THREADED, "columns": 2**31 - 1}, {"degrees": (), "columns": 3})
