@@ -1,6 +1,7 @@
 """The three ways through a dense graph, side by side: in the nodes' order, by community, and in tiles."""
 
 import statistics
+import timeit
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -15,10 +16,10 @@ from graphuq.graph.tiling import tile_edges
 from graphuq_kernels import cpu
 from graphuq_kernels.spec import Csr
 
-from .timing import duration
-from .workloads.base import assert_same
-
 _WIDTH, _ROUNDS = 64, 3
+
+
+_seconds = partial(timeit.timeit, number=1)
 
 
 def compare(nodes: int, edges: int, communities: int) -> dict[str, Any]:
@@ -33,13 +34,14 @@ def compare(nodes: int, edges: int, communities: int) -> dict[str, Any]:
     }
     figures: dict[str, Any] = {
         "tiles": len(tiled.offsets),
-        "tiling_seconds": duration(partial(tile_edges, offsets, columns, columns, len(tiled.offsets))),
+        "tiling_seconds": _seconds(partial(tile_edges, offsets, columns, columns, len(tiled.offsets))),
         "tiling_bytes": tiled.offsets.nbytes + tiled.columns.nbytes,
-        "ordering_seconds": duration(partial(visiting_order, offsets, columns)),
+        "ordering_seconds": _seconds(partial(visiting_order, offsets, columns)),
     }
     for name, kernel in _kernels(nodes).items():
-        assert_same([kernel(tiled)], [kernel(plain)])
-        rounds = [[duration(partial(kernel, csr)) for csr in walks.values()] for _ in range(_ROUNDS)]
+        expected = kernel(plain)
+        torch.testing.assert_close(kernel(tiled), expected, rtol=0, atol=1e-4 * float(expected.abs().max()))
+        rounds = [[_seconds(partial(kernel, csr)) for csr in walks.values()] for _ in range(_ROUNDS)]
         figures[name] = dict(zip(walks, map(statistics.median, zip(*rounds, strict=True)), strict=True))
     return figures
 

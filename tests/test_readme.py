@@ -23,8 +23,8 @@ def blocks(language):
 def test_the_python_example(monkeypatch):
     if not os.environ.get("GRAPHUQ_DATA"):  # nothing is downloaded: a generated graph takes Cora's place
         monkeypatch.setattr(gq, "load", lambda name: gq.synthetic_graph(2708, 10556, 1433, 7))
-    [program], shown = blocks("python"), {}
-    exec(program, shown)
+    shown = {}
+    exec("".join(blocks("python")), shown)
     assert shown["accuracy"] > 0.8 and shown["hidden"].shape == (2708, 64)
     assert len(shown["unfamiliar"]) == len(shown["contested"]) == 5
 

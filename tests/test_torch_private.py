@@ -36,6 +36,12 @@ def test_are_transforms_active():
     assert not private.are_transforms_active()
 
 
+def test_are_saves_hooked():
+    with torch.autograd.graph.save_on_cpu():
+        assert private.are_saves_hooked()
+    assert not private.are_saves_hooked()
+
+
 def test_bare_apply():
     class Doubling(torch.autograd.Function):
         forward = backward = staticmethod(lambda ctx, x: 2 * x)

@@ -28,6 +28,11 @@ outside_transforms = pyfunctorch.temporarily_clear_interpreter_stack
 wrapper_tensor = Tensor._make_wrapper_subclass
 
 
+def are_saves_hooked() -> bool:
+    """Within `saved_tensors_hooks`, on which checkpointing and `save_on_cpu` are built."""
+    return torch._C._autograd._top_saved_tensors_default_hooks(False) is not None
+
+
 def bare_apply(function: Any) -> Any:
     """An `autograd.Function`'s `apply`, less its care for `vmap`."""
     return super(torch.autograd.Function, function).apply

@@ -51,10 +51,6 @@ class Adjacency(Cached):
         """Rows are targets, or sources if `transposed`."""
         return self.weighted_form(("csr", transposed, dtype), lambda: self._csr(transposed, dtype, False))
 
-    def passing_csr(self) -> Csr:
-        """`csr`, kept only if the kernels will want it too."""
-        return self.csr() if self.pattern.num_tiles == 1 else self._csr(False, torch.float32, False)
-
     def walked(self, transposed: bool, dtype: torch.dtype) -> Csr:
         """`csr` for a kernel that gathers: in tiles, if it has them."""
 
@@ -77,7 +73,8 @@ class Adjacency(Cached):
     def _grouped_weight(self, transposed: bool, dtype: torch.dtype, tiled: bool = False) -> Tensor | None:
         weight, order = self.weight(dtype), self.pattern.walked_order if tiled else self.pattern.order
         if weight is not None and self.learnt and self.pattern.is_in_order(transposed):
-            return weight.contiguous()  # a learnt one is permuted in every step, there and back
+            # Permuting a learnt one would cost every step, there and back. Backward reads it as it is now.
+            return weight.clone(memory_format=torch.contiguous_format)
         return None if weight is None else weight.index_select(0, order(transposed))
 
     def degree(self) -> Tensor:

@@ -47,9 +47,14 @@ def _of_a_shard(whole: ShardAdjacency, nodes: Tensor, layers: int) -> list[Adjac
 class _Pruned(Adjacency):
     """The edges into `targets`, looped and normalised as in the whole graph."""
 
-    def __init__(self, whole: Adjacency, targets: Tensor):
-        csr, count = whole.passing_csr(), whole.pattern.num_targets
-        target, entries = entries_of(csr.offsets, targets)
+    def __init__(self, whole: Adjacency, targets: Tensor, is_final: bool = False):
+        """Final weights are read where the kernels will have them, or they would be kept twice."""
+        csr, count = (
+            whole.walked(False, torch.float32) if is_final else whole.csr(),
+            whole.pattern.num_targets,
+        )
+        by_tile = [entries_of(offsets, targets) for offsets in csr.offsets.view(-1, count + 1)]
+        target, entries = by_tile[0] if len(by_tile) == 1 else map(torch.cat, zip(*by_tile, strict=True))
         source = csr.columns[entries]
         pattern = Pattern(source, target, count, count, int(torch.count_nonzero(source == target)))
         super().__init__(pattern, None if csr.weights is None else csr.weights[entries])
@@ -60,5 +65,5 @@ class _Pruned(Adjacency):
 
     def normalized(self, kind: str, self_loops: bool = True) -> Adjacency:
         return self.cached(
-            (kind, self_loops), lambda: _Pruned(self._whole.normalized(kind, self_loops), self._targets)
+            (kind, self_loops), lambda: _Pruned(self._whole.normalized(kind, self_loops), self._targets, True)
         )

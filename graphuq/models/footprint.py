@@ -107,6 +107,7 @@ class Footprint:
         edges = shape.edges + shape.nodes
         tiles = count_tiles(shape.nodes, edges) if self.device == "cpu" else 1
         tiled = 0 if tiles == 1 else 4 * (1 + shape.weighted) * edges + 8 * tiles * shape.nodes
+        tiled *= max(1, self.costs.weightings)  # a second one may be of the edges without their loops
         return kept * edges + groupings * (16 * shape.nodes + tiled), building * edges
 
     def _halo(self, training: bool) -> float:

@@ -13,6 +13,7 @@ from graphuq_kernels.spec import Mask
 
 from ..core.dispatch import is_traced
 from ..core.keys import Key, Seed, as_key
+from ..core.torch_private import is_listened_to
 from ..graph import Graph, checked_pattern, graph_for
 from ..graph.adjacency import Adjacency
 from ..ops.features import DenseFeatures, Features, as_features, densified
@@ -148,17 +149,22 @@ def alike(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
     return for_each_sample(first, samples), for_each_sample(second, samples)
 
 
+def _may_overwrite(out: Tensor, term: Tensor) -> bool:
+    """A listener, such as selective checkpointing, may have kept `out`."""
+    return out.dtype == term.dtype and not (is_traced() or (torch.is_grad_enabled() and is_listened_to()))
+
+
 def plus(out: Tensor, term: Tensor) -> Tensor:
     """`out` is the layer's own, and backward does not read it, so the sum is in place where it can be."""
     if out.dim() != term.dim():
         return torch.add(*alike(out, term))
-    return out + term if out.dtype != term.dtype or is_traced() else out.add_(term)
+    return out.add_(term) if _may_overwrite(out, term) else out + term
 
 
 def biased(out: Tensor, bias: Tensor | None, is_saved: bool = True) -> Tensor:
     """`out` is the layer's own. Unless backward will read it, the bias is added in place."""
     if bias is None:
         return out
-    if (is_saved and torch.is_grad_enabled()) or out.dtype != bias.dtype or is_traced():
+    if (is_saved and torch.is_grad_enabled()) or not _may_overwrite(out, bias):
         return out + bias
     return out.add_(bias)

@@ -18,7 +18,7 @@ from ..core.dispatch import (
     undifferentiated,
 )
 from ..core.keys import as_key
-from ..core.torch_private import bare_apply, is_graph_kept
+from ..core.torch_private import are_saves_hooked, bare_apply, is_graph_kept
 from ..graph import Graph, graph_for
 from ..graph.adjacency import Adjacency
 from ..graph.shards import ShardAdjacency
@@ -74,7 +74,7 @@ def aggregate(
     """
     check_floats("x", x, "nodes", "features")
     check_probability("drop", drop)
-    check_count("blocks", blocks)
+    check_count("blocks", blocks, most=2**63 - 1)
     mask = as_key(seed, x.device).mask(drop, blocks=blocks, rescale=bool(rescale)) if drop > 0 else None
     return masked_reduce(graph_for(graph, x.shape[0], x.device).adjacency, x, mask, reduce)
 
@@ -106,12 +106,22 @@ def masked_product(adjacency: Adjacency, x: Tensor, mask: Mask | None) -> Tensor
     _check_fit(adjacency, x)
     if isinstance(adjacency, ShardAdjacency):
         return sharded_product(adjacency, x, mask)
-    if adjacency.learnt or (mask is not None and isinstance(mask.drop, Tensor)) or not is_eager(x):
+    is_constant = mask is None or (mask.clock is None and not isinstance(mask.drop, Tensor))
+    # Checkpointing needs its two runs to save alike, and only one of them may be listened to.
+    if adjacency.learnt or not is_constant or not is_eager(x) or are_saves_hooked():
         return _aggregate(*_arguments(adjacency, x, mask))
     dtype = compute_dtype(x.dtype)
     if x.requires_grad and torch.is_grad_enabled():
         return _eager_product(x, adjacency.walk(False, dtype), adjacency.walked(True, dtype), mask)
     return _product(adjacency.walk(False, dtype), x, mask)
+
+
+def untiled_product(adjacency: Adjacency, x: Tensor) -> Tensor:
+    """With no mask and no gradient, for a few passes that are not worth a dense graph's copy of its edges."""
+    if isinstance(adjacency, ShardAdjacency) or adjacency.pattern.num_tiles == 1:
+        return masked_product(adjacency, x, None)
+    _check_fit(adjacency, x)
+    return _product(adjacency.csr(False, compute_dtype(x.dtype)), x, None)
 
 
 def _product(csr: Csr, x: Tensor, mask: Mask | None) -> Tensor:

@@ -14,7 +14,7 @@ from ..graph import Graph
 from ..graph.adjacency import Adjacency
 from ..graph.shards.parts import Part, Parts
 from ..methods.blend.context import summing_over_nodes
-from ..ops.aggregation import masked_product
+from ..ops.aggregation import untiled_product
 from ..ops.features import Features, linear
 from ..preprocessing.scaling import Scaler, Standardiser
 
@@ -144,7 +144,7 @@ def _unweighted(graph: Graph) -> Adjacency:
 def _neighbours_mean(links: Adjacency, values: Tensor) -> Tensor:
     """Without normalised weights, which would be 4 bytes an edge that the model may have no other use for."""
     degree = links.degree().to(values.dtype).clamp(min=1)
-    return masked_product(links, values, None).div_(degree.unsqueeze(1))
+    return untiled_product(links, values).div_(degree.unsqueeze(1))
 
 
 def _agreement(points: Tensor, links: Adjacency) -> tuple[Tensor, Tensor]:

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 import torch_geometric.nn as pyg
@@ -190,3 +191,11 @@ def test_rates_near_0_and_1_stay_finite(rate, options, device):
     total = total + loss()
     assert total.isfinite() and 0 <= conv.drop_rate() <= 1
     assert all(gradient.isfinite().all() for gradient in torch.autograd.grad(total, [*conv.parameters()]))
+
+
+@pytest.mark.parametrize("flag", ["rescale", "renormalize", "keep_self_loops"])
+def test_a_flag_may_be_numpys(flag):
+    x, edges = torch.randn(9, 4), torch.randint(9, (2, 40))
+    plain, other = (nn.GDCConv(4, 4, **{flag: yes}) for yes in (True, np.True_))
+    other.load_state_dict(plain.state_dict())
+    assert torch.equal(other(x, edges, seed=0), plain(x, edges, seed=0))

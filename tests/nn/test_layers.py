@@ -159,10 +159,7 @@ def test_nothing_per_edge_is_saved_but_the_graph_itself(new_layer, device):
     def large_saved_tensors():
         saved = []
         with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t.detach()), lambda _: None):
-            nodes = [conv(x, graph).grad_fn]
-        for node in nodes:  # a plain product holds its edges itself
-            saved += [part for csr in getattr(node, "edges", ())[:2] for part in csr[:3] if part is not None]
-            nodes += [earlier for earlier, _ in node.next_functions if earlier is not None]
+            conv(x, graph)
         return [tensor for tensor in saved if tensor.numel() >= graph.num_edges]
 
     first, second = large_saved_tensors(), large_saved_tensors()

@@ -1,11 +1,14 @@
 """The layers and ops under torch.func, torch.export and torch.compile."""
 
 import pickle
+from functools import partial
 
 import pytest
 import torch
 from torch import func
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
+from torch.utils.flop_counter import FlopCounterMode
 
 from graphuq import Graph, nn, ops
 
@@ -175,3 +178,18 @@ def test_compile_takes_dropout_on_sparse_features(device):
 
     torch.compiler.reset()
     assert_close(torch.compile(run, backend="aot_eager")(x.to_sparse_csr()), run(x))
+
+
+@pytest.mark.parametrize("layer", [nn.GCNConv, nn.GDCConv])
+def test_checkpointing_with_a_listener(layer):
+    conv, graph = layer(4, 4, drop=0.3), Graph(torch.randint(9, (2, 40)), 9)
+    x = torch.randn(9, 4, requires_grad=True)
+
+    def run(x):
+        return conv(x.sin(), graph, seed=1).sin().sum()
+
+    with FlopCounterMode(display=False):  # it hears the first run alone
+        counted = checkpoint(run, x, use_reentrant=False)
+    kept = partial(create_selective_checkpoint_contexts, [torch.ops.graphuq.aggregate.default])
+    for loss in counted, checkpoint(run, x, use_reentrant=False, context_fn=kept):
+        assert_close(torch.autograd.grad(loss, x), torch.autograd.grad(run(x), x))

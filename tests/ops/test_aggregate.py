@@ -167,6 +167,7 @@ def test_learnt_weights_that_need_no_permutation(by):
     edges = edges[:, edges[by].argsort()]
     x, both = torch.randn(9, 3, requires_grad=True), torch.rand(40, 2, requires_grad=True)
     out = ops.aggregate(Graph(edges, 9, both[:, 0]), x)
-    expected = torch.zeros(9, 3).index_add(0, edges[1], x[edges[0]] * both[:, :1])
+    expected = torch.zeros(9, 3).index_add(0, edges[1], x[edges[0]] * both[:, :1].clone())
+    both.data.mul_(2)  # backward has the weights that forward had
     results = [(one, torch.autograd.grad(one.square().sum(), (x, both))) for one in (out, expected)]
     assert_close(*results)

@@ -9,6 +9,8 @@ from torch.testing import assert_close
 import graphuq as gq
 from graphuq import nn
 from graphuq.graph import tiling
+from graphuq.graph.receptive import receptive_field
+from graphuq.ops.aggregation import masked_product
 
 NODES = 120
 
@@ -82,7 +84,9 @@ def test_a_fit(model, in_tiles):
     def probs():
         data = gq.synthetic_graph(NODES, 2400, 8, 2)
         settings = {"teacher_epochs": 3} if model.endswith("-k") else {}
-        return gq.fit(data, model, seed=0, epochs=3, samples=4, **settings).predict(data, seed=0).probs
+        result = gq.fit(data, model, seed=0, epochs=3, samples=4, **settings).predict(data, seed=0)
+        assert ("tiled", False) not in data.graph.adjacency.pattern._forms  # only the looped edges are copied
+        return result.probs, result.anomaly_score
 
     expected = probs()
     in_tiles()
@@ -103,3 +107,12 @@ def test_a_first_use_under_torchs_tools_has_the_same_bits(in_tiles):
     compiled = torch.compile(total(gq.Graph(edges("directed"))), backend="aot_eager", fullgraph=True)
     assert torch.equal(compiled(x), expected)
     assert_close(compiled(x.requires_grad_()).sum(), expected.sum())
+
+
+def test_a_receptive_field_takes_its_weights_from_the_tiles(in_tiles):
+    in_tiles()
+    graph, nodes, x = gq.Graph(edges("directed")), torch.tensor([3, 70]), torch.randn(NODES, 5)
+    (pruned,) = receptive_field(graph, nodes, 1)
+    whole, part = (masked_product(one.normalized("sym"), x, None) for one in (graph.adjacency, pruned))
+    assert pruned is not graph.adjacency
+    assert_close(part[nodes], whole[nodes])

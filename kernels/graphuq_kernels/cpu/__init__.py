@@ -58,7 +58,7 @@ def _mask(mask: Mask | None) -> bytes | None:
     if clock is not None:
         stream = (stream + int(clock) * clock_step) % 2**63
     drops = (drop.data_ptr(), 0.0) if isinstance(drop, Tensor) and drop.dim() else (0, _value(drop))
-    return library.Mask(*drops, temperature, seed.item(), stream, *draws)
+    return library.Mask(*drops, temperature, seed.item(), stream, *draws[:-4], *map(bool, draws[-4:]))
 
 
 def _value(number: Number) -> float:
