@@ -1,4 +1,4 @@
-"""PyG at its best: its fused sparse products, each where it is the fastest, on the kept edges where that pays."""
+"""PyG at its best: its fused products, each where it is the fastest, and on the kept edges if that pays."""
 
 from collections.abc import Sequence
 from functools import cache
