@@ -100,13 +100,15 @@ void gather(const EdgeList<T, Sums>& list, const X* x, int64_t stride, int64_t b
   constexpr int kMost = std::min(8, kRegisters / 2 / Sums);
   for_each_tile<T, kMost>(begin, end, [&](auto vectors, int64_t first, int last_lanes) {
     constexpr int kVectors = vectors();
-    // A branch in so short a loop shows, so each case that differs has a copy.
+    // A branch in so short a loop shows, so each case that differs has a copy. Other dtypes always request.
     const auto run = [&](auto kind) {
       constexpr Reach kFar = 1 < kVectors && kVectors <= 4 ? Reach::kFar : Reach::kShared;
-      const auto tile =
-          list.reach == Reach::kNear     ? gather_tile<kVectors, kind(), Reach::kNear, T, Sums, X, Emit>
-          : list.reach == Reach::kShared ? gather_tile<kVectors, kind(), Reach::kShared, T, Sums, X, Emit>
-                                         : gather_tile<kVectors, kind(), kFar, T, Sums, X, Emit>;
+      auto tile = gather_tile<kVectors, kind(), kFar, T, Sums, X, Emit>;
+      if constexpr (std::is_same_v<X, float>) {
+        if (list.reach == Reach::kNear) tile = gather_tile<kVectors, kind(), Reach::kNear, T, Sums, X, Emit>;
+        if (list.reach == Reach::kShared)
+          tile = gather_tile<kVectors, kind(), Reach::kShared, T, Sums, X, Emit>;
+      }
       tile(list, x, stride, first, last_lanes, emit);
     };
     if (last_lanes == kLanes) return run(constant<Last::kWhole>);

@@ -117,7 +117,8 @@ def test_a_device_without_kernels_is_named():
 def fit_and_predict(device):
     data = communities(nodes=12).to(device)
     model = gq.fit(data, "s-bgcn-t-k", seed=0, hidden=4, epochs=2, teacher_epochs=1, select="last")
-    return model.state_dict(), vars(model.predict(data, samples=2, seed=0))
+    fields = vars(model.predict(data, samples=2, seed=0))
+    return model.state_dict(), {name: value for name, value in fields.items() if name != "_given"}
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="with a GPU, the `device` fixture reaches Triton")
