@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 import graphuq as gq
+from graphuq.methods import method_of
 from graphuq.models.catalogue import find_recipe
 from graphuq.models.ignored import heeded_settings
 
@@ -21,6 +22,8 @@ class _Recipe(Workload):
         """A generated graph takes Cora's settings."""
         super().__init__(dataclasses.replace(data, name=data.name or "cora"))
         self.model = model
+        if "samples" not in method_of(find_recipe(model, None, {})).settings:  # it predicts in one pass
+            settings.pop("samples", None)
         self.settings: dict[str, Any] = heeded_settings(model, self.data.name, settings | {"epochs": epochs})
         if find_recipe(model, None, {}).teacher != "none":
             self.settings["teacher_epochs"] = epochs
