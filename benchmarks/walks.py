@@ -17,9 +17,7 @@ from graphuq_kernels import cpu
 from graphuq_kernels.spec import Csr
 
 _WIDTH, _ROUNDS = 64, 3
-
-
-_seconds = partial(timeit.timeit, number=1)
+_seconds = partial(timeit.timeit, number=1)  # `timing` imports PyG, which would count in every job's peak
 
 
 def compare(nodes: int, edges: int, communities: int) -> dict[str, Any]:

@@ -66,7 +66,7 @@ void accumulate(int threads, const Array<T> scores, bool softmax, double* all_su
   const Scratch<Vec<T>> tile_scores(threads, together * count + kLanes);
   // Each step of a sample is a long chain. So it is taken for several samples before the next, if they fit
   // L1.
-  const int64_t abreast = std::clamp<int64_t>(kClassesAbreast / count, 1, together);
+  const int64_t abreast = std::max<int64_t>(1, std::min(kClassesAbreast / count, together));
   const Scratch<typename Opinion<T>::Class> classes(threads, abreast * count);
   const Scratch<Conflict<T>> conflicts(threads, count);
   const Scratch<Vec<double>> tile_sums(threads, columns);

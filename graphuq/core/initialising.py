@@ -12,11 +12,9 @@ class Shaping(TorchFunctionMode):
     """For modules that are built on the meta device, where a normal draw imports torch's compiler."""
 
     def __torch_function__(self, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
-        return (
-            keywords["tensor"]
-            if function is torch.nn.init.normal_
-            else function(*arguments, **keywords or {})
-        )
+        if function is torch.nn.init.normal_:
+            return keywords["tensor"]
+        return function(*arguments, **keywords or {})
 
 
 class Initialising(TorchFunctionMode):

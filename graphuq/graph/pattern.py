@@ -169,7 +169,7 @@ class Pattern(Cached):
         )
 
     def walked_order(self, transposed: bool) -> Tensor:
-        """The same for the entries of `walked`."""
+        """`order` for the entries of `walked`."""
         if self.num_tiles == 1:
             return self.order(transposed)
         return self.cached(

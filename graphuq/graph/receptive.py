@@ -8,6 +8,8 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
+from graphuq_kernels.spec import Csr
+
 from . import Graph
 from .adjacency import Adjacency
 from .csr import entries_of
@@ -28,7 +30,7 @@ def receptive_field(graph: Graph, nodes: Tensor, layers: int) -> list[Adjacency]
     most = min(_MOST_SHARE * graph.num_edges, _MOST_EDGES)
     targets = nodes.unique()
     while len(pruned) < layers and (offsets[targets + 1] - offsets[targets]).sum() <= most:
-        pruned.append(_Pruned(whole, targets))
+        pruned.append(_Pruned(whole, whole.csr(), targets))
         targets = torch.cat([targets, columns[entries_of(offsets, targets)[1]]]).unique()
     return [whole] * (layers - len(pruned)) + pruned[::-1]
 
@@ -47,12 +49,9 @@ def _of_a_shard(whole: ShardAdjacency, nodes: Tensor, layers: int) -> list[Adjac
 class _Pruned(Adjacency):
     """The edges into `targets`, looped and normalised as in the whole graph."""
 
-    def __init__(self, whole: Adjacency, targets: Tensor, is_final: bool = False):
-        """Final weights are read where the kernels will have them, or they would be kept twice."""
-        csr, count = (
-            whole.walked(False, torch.float32) if is_final else whole.csr(),
-            whole.pattern.num_targets,
-        )
+    def __init__(self, whole: Adjacency, csr: Csr, targets: Tensor):
+        """`csr` is the whole's, in tiles or not."""
+        count = csr.rows
         by_tile = [entries_of(offsets, targets) for offsets in csr.offsets.view(-1, count + 1)]
         target, entries = by_tile[0] if len(by_tile) == 1 else map(torch.cat, zip(*by_tile, strict=True))
         source = csr.columns[entries]
@@ -61,9 +60,16 @@ class _Pruned(Adjacency):
         self._whole, self._targets = whole, targets
 
     def looped(self) -> Adjacency:
-        return self.cached("looped", lambda: _Pruned(self._whole.looped(), self._targets))
+        def build() -> Adjacency:
+            whole = self._whole.looped()
+            return _Pruned(whole, whole.csr(), self._targets)
+
+        return self.cached("looped", build)
 
     def normalized(self, kind: str, self_loops: bool = True) -> Adjacency:
-        return self.cached(
-            (kind, self_loops), lambda: _Pruned(self._whole.normalized(kind, self_loops), self._targets, True)
-        )
+        def build() -> Adjacency:
+            whole = self._whole.normalized(kind, self_loops)
+            # The weights are read where the kernels will have them, or they would be kept twice.
+            return _Pruned(whole, whole.walked(False, torch.float32), self._targets)
+
+        return self.cached((kind, self_loops), build)

@@ -125,7 +125,7 @@ def untiled_product(adjacency: Adjacency, x: Tensor) -> Tensor:
 
 
 def _product(csr: Csr, x: Tensor, mask: Mask | None) -> Tensor:
-    if x.dim() == 2:
+    if x.dim() == 2:  # spelt out, here and below the call: each helper shows in a small graph's time
         return kernels_for(x).aggregate(csr, x.unsqueeze(1), mask).squeeze_(1)
     return kernels_for(x).aggregate(csr, x, mask)
 

@@ -35,14 +35,8 @@ def fit_weights(opinions: Tensor, labels: Tensor, prior: Tensor) -> tuple[Tensor
         weights = roots.square()
         logits = torch.tensordot(weights, opinions, 1) + offset
         loss = torch.nn.functional.cross_entropy(logits, labels, reduction="sum")
-        return (
-            loss
-            + (
-                _WEIGHT_PRECISION * (weights - prior).square().sum()
-                + _OFFSET_PRECISION * offset.square().sum()
-            )
-            / 2
-        )
+        of_weights = _WEIGHT_PRECISION * (weights - prior).square().sum()
+        return loss + (of_weights + _OFFSET_PRECISION * offset.square().sum()) / 2
 
     minimise(posterior, [roots, offset], 60)
     weights, offset = roots.detach().square(), offset.detach()
